@@ -1,0 +1,27 @@
+# Needs only Python 3.11+ and make. Without uv on the PATH, a private copy goes into .tools.
+PYTHON ?= python3
+UV := $(shell command -v uv 2>/dev/null || echo .tools/bin/uv)
+
+.PHONY: quickstart test lint benchmarks install
+
+quickstart: install
+	.venv/bin/specdsl execute specs/quickstart/quickstart.prereg
+
+test: install
+	.venv/bin/pytest -q -n 2
+
+lint: install
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+	.venv/bin/lint-imports
+
+benchmarks: install
+	.venv/bin/python -m benchmarks
+
+install: | $(UV)
+	$(UV) sync --frozen --all-extras --compile-bytecode --quiet --python $(PYTHON)
+
+.tools/bin/uv:
+	$(PYTHON) -m pip install --quiet --target .tools uv || \
+		{ $(PYTHON) -m venv .tools && .tools/bin/python -m pip install --quiet uv; }

@@ -1,0 +1,1 @@
+"""The built-in environments. Each runs one episode and reports its measures."""

@@ -1,0 +1,1 @@
+"""A long-lived agent with tools, notes and a hidden budget."""

@@ -1,0 +1,50 @@
+"""The general environments, as the compiler sees them."""
+
+from specdsl.plan.environments import Declaration, SettingDeclaration
+
+PROMPT = Declaration(
+    revision=1,
+    runner="specdsl_environments.prompt:run",
+    settings={
+        "system": SettingDeclaration(kind="template"),
+        "user": SettingDeclaration(kind="template", required=True),
+        "model": SettingDeclaration(kind="role"),
+    },
+    measures={"reply": "text"},
+    needs_model=True,
+)
+
+PYTHON = Declaration(
+    revision=1,
+    runner="specdsl_environments.python:run",
+    settings={"entry": SettingDeclaration(kind="entry", required=True)},
+    open_settings=True,
+    open_steps=True,
+)
+
+COMMAND = Declaration(
+    revision=1,
+    runner="specdsl_environments.command:run",
+    settings={
+        "argv": SettingDeclaration(kind="argv", required=True),
+        "timeout": SettingDeclaration(kind="duration", default=3600, minimum=0.001),
+    },
+    open_settings=True,
+    open_steps=True,
+)
+
+IMPORTED = Declaration(
+    revision=1,
+    runner="",
+    settings={
+        "file": SettingDeclaration(kind="text", required=True),
+        "format": SettingDeclaration(
+            kind="text",
+            default="detect",
+            choices=("detect", "table", "tau2", "inspect", "lm_eval", "promptfoo"),
+        ),
+        "columns": SettingDeclaration(kind="map", default={}),
+        "label": SettingDeclaration(kind="text"),
+        "unplanned": SettingDeclaration(kind="text", default="error", choices=("error", "skip")),
+    },
+)

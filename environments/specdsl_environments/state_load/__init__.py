@@ -1,0 +1,1 @@
+"""Seeded worlds that load an agent's working state."""

@@ -1,0 +1,1 @@
+"""The adapter for sierra-research/tau2-bench."""

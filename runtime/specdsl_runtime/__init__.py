@@ -1,0 +1,1 @@
+"""Acts on a plan: journal, meter, control, executors and store."""

@@ -1,0 +1,1 @@
+"""The meter's HTTP face, for harnesses in other processes."""

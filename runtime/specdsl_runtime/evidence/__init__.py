@@ -1,0 +1,1 @@
+"""Outside evidence and the archive: what lets a stranger check a run."""

@@ -1,0 +1,1 @@
+"""Bounds, sends and prices every model call."""

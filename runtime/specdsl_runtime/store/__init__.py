@@ -1,0 +1,1 @@
+"""What is derived from the journal: the database and the documents."""

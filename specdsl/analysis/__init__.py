@@ -1,0 +1,1 @@
+"""Computes estimates and decides rules from a plan and its rows."""

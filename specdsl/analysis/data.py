@@ -1,0 +1,40 @@
+"""What the analysis is given: rows, and nothing about how they were made."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from specdsl.plan.base import Cell
+from specdsl.plan.episodes import Episode, Status
+
+Row = Mapping[str, Cell]
+
+
+@dataclass(frozen=True, slots=True)
+class EpisodeRow:
+    episode: Episode
+    status: Status  # before `missing.valid` is applied
+    values: Row  # measures (interim ones if it did not finish), metered columns and judges' labels
+    calls: Sequence[Row] = ()  # the replies that its last attempt used
+    steps: Sequence[Row] = ()
+
+
+@dataclass(frozen=True)
+class SourceRows:
+    """A source's rows in their own order; a `later` source's are not yet joined to episodes."""
+
+    rows: Sequence[Row] = ()
+    unavailable: str | None = None  # why there are none, which makes every reader undefined
+
+
+@dataclass(frozen=True)
+class RunData:
+    episodes: Sequence[EpisodeRow]  # every planned one, in plan order
+    sources: Mapping[str, SourceRows] = field(default_factory=dict)
+    # Loads a `python("file.py:fn")` entry. None, or an InputError from it, leaves the estimate undefined.
+    load_python: Callable[[str], Callable[..., Any]] | None = None
+    bound_by: Mapping[str, str] = field(default_factory=dict)  # stage, and the binding rule that stopped it
+
+
+# A probe's name, then "before", "after" or "last", then the object that it printed.
+Readings = Mapping[str, Mapping[str, Mapping[str, Any]]]

@@ -1,0 +1,1 @@
+"""The one vectorised evaluator of expressions."""

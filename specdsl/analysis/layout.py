@@ -1,0 +1,106 @@
+"""Which episodes a plan holds, and the settings that each one runs with."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from specdsl.analysis.keys import evaluate_on_keys
+from specdsl.plan.design import DEFERRED, Design, Overrides, Stage
+from specdsl.plan.episodes import Episode, grid
+from specdsl.plan.expressions import Expr, Result, walk
+from specdsl.plan.model import Plan
+from specdsl.plan.prices import Price
+
+SCRIPTED = "scripted"
+_OWN_SETTINGS = {"name", "max_tokens", "max_input_tokens", "price", "script", "brief", "ping"}
+_EXPRESSION: TypeAdapter[Expr] = TypeAdapter(Expr)
+
+
+@dataclass(frozen=True)
+class ModelSetup:
+    role: str
+    name: str
+    max_tokens: int
+    price: Price
+    max_input_tokens: int | None = None
+    script: str | None = None
+    brief: str | None = None
+    ping: bool = False
+    # LiteLLM's own. A secret is `{"$secret": VAR}` until the runtime reveals it.
+    parameters: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Setup:
+    kind: str
+    settings: Mapping[str, Any]
+    models: Mapping[str, ModelSetup]
+
+
+def sized_by_estimates(stage: Stage) -> bool:
+    return stage.omit is not None and any(isinstance(node, Result) for node in walk(stage.omit))
+
+
+def stage_episodes(stage: Stage) -> list[Episode]:
+    """A stage's episodes in plan order. One that an estimate sizes keeps them all until it opens."""
+    episodes = list(grid(stage))
+    if stage.omit is None or sized_by_estimates(stage):
+        return episodes
+    omitted = evaluate_on_keys(stage.omit, episodes)
+    return [episode for episode, omit in zip(episodes, omitted, strict=True) if not omit]
+
+
+def planned_episodes(design: Design) -> list[Episode]:
+    return [episode for stage in design.stages for episode in stage_episodes(stage)]
+
+
+def resolve(value: Any, episode: Episode) -> Any:
+    """A setting with its deferred parts worked out for one episode."""
+    if isinstance(value, list | tuple):
+        return [resolve(item, episode) for item in value]
+    if not isinstance(value, dict):
+        return value
+    if DEFERRED not in value:
+        return {name: resolve(item, episode) for name, item in value.items()}
+    if value[DEFERRED]["node"] == "column" and "." not in value[DEFERRED]["name"]:
+        return episode.key(value[DEFERRED]["name"])
+    [found] = evaluate_on_keys(_EXPRESSION.validate_python(value[DEFERRED]), [episode])
+    return int(found) if isinstance(found, float) and found.is_integer() else found
+
+
+def overrides_for(design: Design, episode: Episode) -> Overrides:
+    stage = design.stage(episode.stage)
+    overrides = {**stage.overrides, **design.arm(episode.arm).overrides}
+    for name, level in episode.levels.items():
+        overrides |= stage.factors[name].overrides.get(str(level), {})
+    return overrides
+
+
+def settings_for(design: Design, episode: Episode) -> dict[str, dict[str, Any]]:
+    """The settings of each role and of "environment", with overrides applied."""
+    blocks = {**design.models, "environment": design.stage(episode.stage).environment.settings}
+    merged: dict[str, dict[str, Any]] = resolve(blocks, episode)
+    for path, value in overrides_for(design, episode).items():
+        owner, name = path.split(".", 1)
+        merged[owner][name] = resolve(value, episode)
+    return merged
+
+
+def setup_for(plan: Plan, episode: Episode) -> Setup:
+    settings = settings_for(plan.design, episode)
+    environment = settings.pop("environment")
+    models = {role: _model(plan, role, given) for role, given in settings.items()}
+    return Setup(plan.design.stage(episode.stage).environment.kind, environment, models)
+
+
+def _model(plan: Plan, role: str, settings: dict[str, Any]) -> ModelSetup:
+    own = {name: value for name, value in settings.items() if name in _OWN_SETTINGS}
+    price = own.pop("price", None)
+    return ModelSetup(
+        role=role,
+        price=plan.prices[own["name"]] if price is None else Price.model_validate(price),
+        parameters={name: value for name, value in settings.items() if name not in _OWN_SETTINGS},
+        **own,
+    )

@@ -1,0 +1,1 @@
+"""Simulates the registered rules before anything is spent."""

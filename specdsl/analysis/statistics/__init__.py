@@ -1,0 +1,1 @@
+"""Intervals, tests and adjustments, as plain functions of numbers."""

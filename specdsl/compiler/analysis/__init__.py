@@ -1,0 +1,1 @@
+"""The passes that compile what is computed and what may be said."""

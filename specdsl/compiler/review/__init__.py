@@ -1,0 +1,1 @@
+"""Warnings about a study that compiles but looks doomed."""

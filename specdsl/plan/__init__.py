@@ -1,0 +1,1 @@
+"""The frozen plan: its models, canonical form, hashes and differences."""

@@ -1,0 +1,146 @@
+"""What is computed: estimates, the rows that they read, and the tables and plots beside them."""
+
+from decimal import Decimal
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from specdsl.plan.base import Digest, Exact, Frozen, Level, Type
+from specdsl.plan.expressions import Expr, Key
+
+RowChoice = Literal["counted", "planned", "ended", "live"]
+
+
+class Treatment(Frozen):
+    action: Literal["exclude", "score", "keep"] = "exclude"
+    scores: dict[str, Level] = {}
+
+
+class Missing(Frozen):
+    error: Treatment = Treatment()
+    limit: Treatment = Treatment()
+    valid: Expr | None = None
+    min_counted: Exact = Decimal("0.95")
+
+
+class Selection(Frozen):
+    """The rows that an expression sees."""
+
+    table: Literal["episodes", "calls", "steps", "source"] = "episodes"
+    source: str | None = None
+    stages: tuple[str, ...] = ()  # written out; empty only for a source
+    rows: RowChoice = "counted"
+    where: Expr | None = None
+    across: str = "arm"
+    pair: tuple[Key, ...] = ()
+    qualifiers: tuple[str, ...] = ()  # every arm or level that the block names, in plan order
+
+
+class Interval(Frozen):
+    method: Literal["bootstrap", "wilson", "clopper_pearson", "tango", "newcombe", "t"]
+    level: Exact = Decimal("0.95")
+    cluster: tuple[Key, ...] = ()  # the key `episode` makes each row its own cluster
+    strata: tuple[Key, ...] = ()
+    draws: int | None = None
+    seed: int | None = None
+
+
+class Test(Frozen):
+    method: Literal[
+        "mcnemar", "fisher", "binomial", "t_test", "wilcoxon", "sign_flip", "trend", "bootstrap_test"
+    ]
+    arguments: tuple[Expr, ...]  # rows or series, then any constant (`p`, `null`)
+    alternative: Literal["two_sided", "less", "greater"] = "two_sided"
+    midp: bool = False
+
+
+class PythonValue(Frozen):
+    node: Literal["python"] = "python"
+    entry: str
+
+
+class Estimate(Frozen):
+    selection: Selection
+    by: tuple[Key, ...] = ()
+    value: Expr | PythonValue
+    interval: Interval | None = None
+    test: Test | None = None
+    independent: bool = False
+    format: Literal["plain", "percent", "pp"] = "plain"
+
+
+class Family(Frozen):
+    members: tuple[str, ...]
+    adjust: Literal["holm", "bonferroni", "bh"]
+
+
+class FileSource(Frozen):
+    kind: Literal["file"] = "file"
+    path: str
+
+
+class SqlSource(Frozen):
+    kind: Literal["sql"] = "sql"
+    query: str
+
+
+class RunSource(Frozen):
+    """The counted episodes of another, closed run."""
+
+    kind: Literal["run"] = "run"
+    path: str
+    plan_hash: Digest
+    journal_head: Digest  # of its `close` record, which later looks and amendments leave in place
+
+
+class LaterSource(Frozen):
+    """Labels that arrive after the run, joined to its counted episodes on `key`."""
+
+    kind: Literal["later"] = "later"
+    path: str
+    key: tuple[str, ...]
+
+
+Source = Annotated[FileSource | SqlSource | RunSource | LaterSource, Field(discriminator="kind")]
+
+
+class Judge(Frozen):
+    model: str
+    sees: tuple[Key, ...]
+    prompt: str
+    labels: tuple[str, ...]
+
+
+class Table(Frozen):
+    selection: Selection
+    by: tuple[Key, ...] = ()
+    columns: tuple[Key, ...]
+    when: Expr | None = None
+
+
+class Plot(Frozen):
+    kind: Literal["heatmap", "line", "bar", "forest"]
+    title: str = ""
+    selection: Selection | None = None
+    x: Key | None = None
+    y: Key | None = None  # a heatmap's rows; for lines and bars, one series for each value
+    value: Key | None = None
+    contour: Key | None = None
+    estimates: tuple[str, ...] = ()  # a forest plot's rows
+
+
+class Report(Frozen):
+    template: str | None = None  # a pinned path
+    withhold: tuple[str, ...] = ()
+
+
+class Draw(Frozen):
+    distribution: Literal["bernoulli", "normal", "lognormal", "resample"]
+    type: Type
+    parameters: tuple[Expr, ...] = ()  # over keys, in the order of the call
+    icc: Exact = Decimal(0)
+    source: str | None = None
+
+
+class Scenario(Frozen):
+    draws: dict[str, Draw]

@@ -1,0 +1,136 @@
+"""What runs: the study, its models, environment, grid, budgets and schedule.
+
+A setting's value is JSON, with money in dollars and durations in seconds. Two objects stand for what is
+known only later: `{"$secret": "VAR"}`, and `{"$expr": tree}` over factors, `seed` and a batch's lets.
+A `price` setting is a dumped `Price`.
+"""
+
+from decimal import Decimal
+from typing import Literal
+
+from pydantic import JsonValue
+
+from specdsl.plan.base import Digest, Exact, Frozen, Level, Type
+from specdsl.plan.expressions import Expr
+
+SECRET = "$secret"
+DEFERRED = "$expr"
+
+Settings = dict[str, JsonValue]
+Overrides = dict[str, JsonValue]  # keyed "agent.api_base" or "environment.mode"
+
+
+class Predecessor(Frozen):
+    """The run that `follows` names, as it stood at compile time."""
+
+    path: str
+    study: str
+    status: str
+    plan_hash: Digest
+    design_hash: Digest
+
+
+class Study(Frozen):
+    name: str = ""
+    title: str = ""
+    question: str = ""
+    authors: tuple[str, ...] = ()
+    series: str = ""
+    follows: Predecessor | None = None
+    registration: Literal["local", "committed", "pushed", "timestamped"] = "local"
+    authority: str = ""  # the RFC 3161 service that `timestamped` asks
+    drill: Literal["optional", "required"] = "optional"
+    notes: str = ""
+    acknowledge: dict[str, str] = {}  # a review warning's code, and the author's reason
+
+
+class Task(Frozen):
+    id: str
+    fields: dict[str, JsonValue] = {}
+
+
+class Factor(Frozen):
+    levels: tuple[Level, ...]
+    overrides: dict[str, Overrides] = {}  # by level, for levels written as blocks
+
+
+class Arm(Frozen):
+    name: str
+    expected_cost: JsonValue = None  # dollars for one episode; may be deferred
+    overrides: Overrides = {}
+
+
+class Environment(Frozen):
+    kind: str
+    revision: int
+    settings: Settings  # defaults written out, `replay` among them
+    step_columns: dict[str, Type] = {}
+    calendar_time: bool = False
+
+
+class Batch(Frozen):
+    select: dict[str, tuple[Level, ...]] = {}  # by `arm`, `seed`, `task` or a factor; empty takes all
+    lets: dict[str, Level] = {}
+
+
+class Schedule(Frozen):
+    concurrency: int = 4
+    retries: int = 3
+    retry_delay: Exact = Decimal(1)
+    error_streak: int = 10  # this many errors in a row pause the run
+    order: Literal["interleaved", "listed"] = "interleaved"  # `listed` by default when batches are written
+    batches: tuple[Batch, ...] = (Batch(),)
+
+
+class Stage(Frozen):
+    """A stage, with everything that it inherits written out."""
+
+    name: str
+    after: str | None = None
+    tasks: tuple[Task, ...]
+    seeds: tuple[int, ...]
+    arms: tuple[str, ...]
+    factors: dict[str, Factor] = {}  # the grid takes them in order of name
+    omit: Expr | None = None
+    environment: Environment
+    schedule: Schedule
+    overrides: Overrides = {}
+
+
+class Budget(Frozen):
+    """Caps on the calls of some episodes: those in `stage` and `where`, together or split by `per`."""
+
+    stage: str | None = None
+    per: Literal["arm", "episode"] | None = None
+    where: Expr | None = None
+    cost: Exact | None = None
+    tokens: int | None = None
+    calls: int | None = None
+    time: Exact | None = None
+    final: bool = False
+
+
+class FilePin(Frozen):
+    digest: Digest
+    read_by: Literal["design", "analysis"]  # `design` if both do
+
+
+class GitPin(Frozen):
+    path: str
+    commit: str
+
+
+class Design(Frozen):
+    models: dict[str, Settings] = {}  # by role
+    arms: tuple[Arm, ...]
+    stages: tuple[Stage, ...]
+    measures: dict[str, Type] = {}  # the spec's own and its environments'
+    # Named "study", "per_arm", "per_episode" or by the author; a stage's are "STAGE.stage", "STAGE.per_arm" ...
+    budgets: dict[str, Budget] = {}
+    git_pins: dict[str, GitPin] = {}
+
+    def stage(self, name: str) -> Stage:
+        return next(stage for stage in self.stages if stage.name == name)
+
+    def arm(self, name: str) -> Arm:
+        return next(arm for arm in self.arms if arm.name == name)

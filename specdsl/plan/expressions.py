@@ -1,0 +1,101 @@
+"""Typed expression trees. Names are resolved and every `let` is expanded."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from specdsl.plan.base import Frozen, Type
+
+# "any" is a value whose type nothing fixes before the run, such as two probe fields compared with `==`.
+ExprType = Type | Literal["any"]
+
+
+class Constant(Frozen):
+    node: Literal["constant"] = "constant"
+    type: Type
+    value: bool | str  # a number, money or duration is its decimal spelling
+    style: Literal["percent", "pp"] | None = None
+
+
+class Column(Frozen):
+    """A key, `task.field`, measure or metered column. Cells are converted to `type` as they are read."""
+
+    node: Literal["column"] = "column"
+    type: ExprType
+    name: str
+    qualifier: str | None = None  # an arm, or a level of the `across` factor
+
+
+class Result(Frozen):
+    """`estimate.field`. It is a series if the estimate is grouped."""
+
+    node: Literal["result"] = "result"
+    type: Type
+    estimate: str
+    field: Literal["value", "lower", "upper", "p", "p_adjusted", "n"]
+
+
+class Reading(Frozen):
+    """`probe.moment.a.b`"""
+
+    node: Literal["reading"] = "reading"
+    type: ExprType
+    probe: str
+    moment: Literal["before", "after", "last"]
+    path: tuple[str, ...]
+
+
+class Apply(Frozen):
+    """An operator or a function of its arguments' values.
+
+    `function` is the source spelling, except "neg" for unary minus. "in" takes the needle and then each
+    candidate; `not in` is "not" around it. "index" takes a series and then one value for each of its keys.
+    `max_rise`, `max_drop` and `crossing` are here too: their first argument is a series.
+    """
+
+    node: Literal["apply"] = "apply"
+    type: ExprType
+    function: str
+    arguments: tuple[Expr, ...]
+
+
+class Key(Frozen):
+    """One thing to group, pair or cluster by, with the name that it is shown under."""
+
+    name: str
+    value: Expr
+
+
+class Aggregate(Frozen):
+    """Reduces rows, or a series if its arguments are series.
+
+    Constant parameters (`q`, `k`, and kappa's weights as text) follow the data in `arguments`.
+    """
+
+    node: Literal["aggregate"] = "aggregate"
+    type: ExprType
+    function: str
+    arguments: tuple[Expr, ...]
+    where: Expr | None = None
+    by: tuple[Key, ...] = ()
+
+
+Expr = Annotated[Constant | Column | Result | Reading | Apply | Aggregate, Field(discriminator="node")]
+
+
+def children(expr: Expr) -> tuple[Expr, ...]:
+    if isinstance(expr, Apply):
+        return expr.arguments
+    if isinstance(expr, Aggregate):
+        where = () if expr.where is None else (expr.where,)
+        return (*expr.arguments, *where, *(key.value for key in expr.by))
+    return ()
+
+
+def walk(expr: Expr) -> Iterator[Expr]:
+    yield expr
+    for child in children(expr):
+        yield from walk(child)

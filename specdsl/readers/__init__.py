@@ -1,0 +1,1 @@
+"""Reads task files, results and sources as people and harnesses save them."""

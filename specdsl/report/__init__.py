@@ -1,0 +1,1 @@
+"""Fills the templates and draws the plots."""

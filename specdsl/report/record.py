@@ -1,0 +1,126 @@
+"""A run as its journal tells it: all that the documents and the database are made from.
+
+Money is in dollars, and times are Unix seconds taken from the journal.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from specdsl.analysis.data import Row, RunData
+from specdsl.analysis.results import Results
+from specdsl.plan.model import Plan
+
+RunStatus = Literal["running", "paused", "complete", "stopped", "aborted"]
+
+
+@dataclass(frozen=True)
+class Spend:
+    cost: float = 0.0  # settled
+    unsettled: float = 0.0  # on top: lost calls, charged at their reservations
+    calls: int = 0
+    tokens: int = 0
+
+
+@dataclass(frozen=True)
+class CapUse:
+    budget: str  # as in `Design.budgets`, then ":ARM" for a per-arm budget
+    measure: Literal["cost", "tokens", "calls", "time"]
+    cap: float
+    used: float  # unsettled calls included
+    reached: bool  # whether this budget stopped its episodes
+
+
+@dataclass(frozen=True)
+class Deviation:
+    kind: Literal["operational", "analysis", "design", "secret"]
+    reason: str
+    by: str
+    time: float
+    episodes_seen: int
+    cost_seen: float
+    looks: int
+    changes: Sequence[Mapping[str, Any]]  # each has "path", "kind", "old" and "new"
+    plan_hash: str
+    before_data: bool = False  # made before any episode began, so it became the registered plan
+
+
+@dataclass(frozen=True)
+class Event:
+    """A journal record that is not about one call or attempt. `docs/journal.md` lists the types."""
+
+    n: int
+    time: float
+    type: str
+    detail: Mapping[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class AttemptRecord:
+    episode: str
+    attempt: int
+    status: str  # an episode's, or "retried" or "interrupted"
+    started: float
+    duration: float | None
+    error: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class CallRecord:
+    id: int
+    episode: str | None
+    attempt: int | None
+    purpose: Literal["episode", "ping", "judge"]
+    role: str
+    state: Literal["settled", "released", "unsettled", "in_flight"]
+    time: float
+    reserved: float
+    used: bool  # whether its episode's last attempt used the reply
+    columns: Row  # CALL_COLUMNS; unknown unless it settled
+    error: str | None
+
+
+@dataclass(frozen=True)
+class Exchange:
+    """One call's request and reply, in the OpenAI chat format."""
+
+    call: int
+    role: str
+    messages: Sequence[Mapping[str, Any]]
+    options: Mapping[str, Any]
+    reply: Mapping[str, Any] | None  # the first choice's message
+
+
+@dataclass(frozen=True)
+class Version:
+    """A plan, the rows that it may use, and what its analysis gives."""
+
+    plan: Plan
+    data: RunData
+    results: Results | None  # None while outcomes are held back, and for an aborted run
+
+
+@dataclass(frozen=True)
+class RunRecord:
+    name: str
+    spec_file: str
+    plan_hash: str  # the registered plan's
+    design_hash: str
+    journal_head: str
+    status: RunStatus
+    reason: str  # why it paused, stopped or was aborted
+    started: float
+    ended: float | None
+    registered: Version
+    amended: Version | None  # only after a `design` or `analysis` amendment
+    plan: Plan  # the plan in force, with every amendment
+    data: RunData  # every episode of the plan in force
+    spend: Spend
+    caps: Sequence[CapUse] = ()
+    deviations: Sequence[Deviation] = ()
+    events: Sequence[Event] = ()
+    attempts: Sequence[AttemptRecord] = ()
+    calls: Sequence[CallRecord] = ()
+    # Read on demand, since they can be far larger than the rest.
+    transcript: Callable[[str], Sequence[Exchange]] = field(default=lambda episode: ())
+    blob: Callable[[str], bytes] = field(default=lambda digest: b"")

@@ -1,0 +1,1 @@
+"""The text of a spec: grammar, parser, tree and formatter."""
