@@ -69,7 +69,7 @@ def _distribution(ratios: Numbers) -> Numbers:
     mode = int(np.count_nonzero(ratios > 1))
     below = np.cumprod(1 / ratios[:mode][::-1])[::-1]
     weights = np.concatenate([below, [1.0], np.cumprod(ratios[mode:])])
-    return weights / float(weights.sum())
+    return numbers(weights / weights.sum())
 
 
 def _exact_test(chances: Numbers, observed: int, alternative: Alternative) -> Significance:

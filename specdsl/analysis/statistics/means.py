@@ -94,4 +94,4 @@ def _test(fit: Fit | str, alternative: Alternative, constant: str) -> Significan
     from scipy.special import stdtr
 
     t = fit.centre / fit.error
-    return from_tails(stdtr(fit.freedom, t), stdtr(fit.freedom, -t), alternative)
+    return from_tails(float(stdtr(fit.freedom, t)), float(stdtr(fit.freedom, -t)), alternative)

@@ -25,4 +25,4 @@ class Significance:
 def from_tails(less: float, greater: float, alternative: Alternative) -> Significance:
     """For a symmetric null distribution, whose two-sided p is twice the smaller tail."""
     p = {"less": less, "greater": greater, "two_sided": 2 * min(less, greater)}[alternative]
-    return Significance(min(1.0, float(p)))
+    return Significance(min(1.0, p))
