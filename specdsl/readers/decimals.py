@@ -1,0 +1,55 @@
+"""Rewrites numeric columns with a decimal point, so that each cell can be read on its own."""
+
+from collections.abc import Callable
+
+from specdsl.errors import InputError
+from specdsl.readers.cells import UNKNOWN
+from specdsl.readers.names import ID_COLUMNS, show
+from specdsl.readers.numbers import Mark, Written, decimal_marks, split_number
+
+
+def settle_decimals(columns: dict[str, list[str]], place: Callable[[int], str], marks: set[Mark]) -> None:
+    """Respell the columns whose decimal mark is among `marks`.
+
+    `1,234` is read by the other numbers in its column, or else in its file. Where they do not tell, it
+    stays as it is, and is an error when it is read as a number.
+    """
+    candidates = {name: cells for name, cells in columns.items() if name not in ID_COLUMNS}
+    if not any(_numbers([cell for cell in cells if "," in cell]) for cells in candidates.values()):
+        return
+    numeric = {name: numbers for name, cells in candidates.items() if (numbers := _numbers(cells))}
+    shown = {name: decimal_marks(numbers.values()) for name, numbers in numeric.items()}
+    in_file = set[Mark]().union(*shown.values())
+    for name, numbers in numeric.items():
+        evidence = shown[name] or in_file
+        if len(evidence) != 1 or not evidence <= marks:
+            continue
+        [mark] = evidence
+        if mark == "," and shown[name] and (doubtful := _lone_point(numbers)):
+            raise InputError(
+                f"{place(columns[name].index(doubtful))}: {show(doubtful)} has a point, "
+                f"and the other numbers in column {show(name)} have decimal commas",
+                "Write it without a thousands separator, and use one decimal mark throughout.",
+            )
+        respelt = {cell: number.respelt(mark) for cell, number in numbers.items()}
+        columns[name] = [respelt.get(cell, cell) for cell in columns[name]]
+
+
+def _numbers(cells: list[str]) -> dict[str, Written]:
+    """The cells with a point or a comma in them; none unless the whole column is numeric."""
+    numbers = {}
+    for cell in dict.fromkeys(cells):
+        if cell.isdigit() or cell.lower() in UNKNOWN:
+            continue
+        number = split_number(cell)
+        if number is None:
+            return {}
+        if "." in cell or "," in cell:
+            numbers[cell] = number
+    return numbers
+
+
+def _lone_point(numbers: dict[str, Written]) -> str | None:
+    """A number like `1.250`, in a column where nothing like `1.250,5` shows that points group thousands."""
+    dotted = {cell: number.ambiguous for cell, number in numbers.items() if "." in cell}
+    return next(iter(dotted), None) if all(dotted.values()) else None

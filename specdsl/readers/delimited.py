@@ -1,0 +1,94 @@
+"""Text with commas, semicolons, tabs or bars between its cells, or with one value a line."""
+
+import csv
+import io
+import re
+from pathlib import PurePath
+
+from specdsl import limits
+from specdsl.errors import InputError
+from specdsl.readers.grids import SAMPLE_ROWS, Grid, header_index, is_header
+from specdsl.readers.text import check_rows
+
+DELIMITERS = ",;\t|"
+_NO_DELIMITER = "\0"
+_SAMPLE_CHARACTERS = limits.MIB
+_DECLARED = re.compile(r'"?sep=([^\w\n"])"?[,;\t]*(?=\n)', re.IGNORECASE)
+
+
+def has_header_by_custom(name: str) -> bool:
+    return PurePath(name).suffix.lower() in (".csv", ".tsv", ".tab", ".psv", ".xlsx", ".xlsm")
+
+
+def read_grid(text: str, name: str) -> Grid:
+    csv.field_size_limit(max(csv.field_size_limit(), limits.FILE_BYTES))
+    if declared := _DECLARED.match(text):
+        delimiter, text = declared[1], text[declared.end() :]
+    else:
+        delimiter = _detect(text[:_SAMPLE_CHARACTERS], name)
+    if '"' not in text:
+        check_rows(text.count("\n") - text.count("\n\n") - SAMPLE_ROWS, name)
+    try:
+        return _split(text, name, delimiter)
+    except _BadQuote:
+        pass
+    try:
+        return _split(_unpadded(text, delimiter), name, delimiter)
+    except _BadQuote as fault:
+        if delimiter in ("\t", _NO_DELIMITER):  # such files are often written with no quoting at all
+            return _split(text, name, delimiter, quoted=False)
+        raise InputError(
+            f"{name}, line {fault.args[0]}: a quoted value does not end at a closing quote",
+            'Close the quote. Inside a quoted value, write " as "".',
+        ) from None
+
+
+class _BadQuote(Exception):
+    """Its argument is the line."""
+
+
+def _split(text: str, name: str, delimiter: str, *, quoted: bool = True, sample: bool = False) -> Grid:
+    reader = csv.reader(
+        io.StringIO(text),
+        delimiter=delimiter,
+        skipinitialspace=True,
+        strict=not sample,
+        quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
+    )
+    grid = Grid([], [], f"{name}, line", delimiter)
+    most = SAMPLE_ROWS if sample else limits.TABLE_ROWS + SAMPLE_ROWS
+    line = 1
+    try:
+        for row in reader:
+            if row and (row[0].strip() or "".join(row).strip()):
+                grid.rows.append(row)
+                grid.lines.append(line)
+                if len(grid.rows) > most:
+                    break
+            line = reader.line_num + 1
+    except csv.Error:
+        raise _BadQuote(line) from None
+    check_rows(len(grid.rows) - SAMPLE_ROWS, name)
+    return grid
+
+
+def _unpadded(text: str, delimiter: str) -> str:
+    """Without the spaces between a closing quote and the next delimiter."""
+    return re.sub(rf'(?m)((?:^|{re.escape(delimiter)}) *+"(?:[^"]++|"")*+") *', r"\1", text)
+
+
+def _detect(sample: str, name: str) -> str:
+    """The delimiter that gives a header of names over the most rows of its width."""
+    ranked = []
+    for delimiter in DELIMITERS:
+        grid = _split(sample, name, delimiter, sample=True)
+        if not grid.rows:
+            continue
+        start = header_index(grid)
+        header, below = grid.rows[start], grid.rows[start + 1 :]
+        agreeing = sum(len(row) == len(header) for row in below)
+        split = sum(len(row) > 1 for row in below)
+        convincing = is_header(header) and 2 * split >= len(below) and (start == 0 or split > 0)
+        if len(header) > 1 and (convincing or (has_header_by_custom(name) and (start == 0 or split > 1))):
+            ranked.append(((is_header(header), agreeing, -start, len(header)), delimiter))
+    return max(ranked)[1] if ranked else _NO_DELIMITER

@@ -1,0 +1,191 @@
+"""JSON and JSON Lines, with the line of each record."""
+
+import json
+import math
+import re
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import PurePath
+from typing import Any
+
+from specdsl import limits
+from specdsl.errors import InputError
+from specdsl.readers.cells import SAFE_INTEGER
+from specdsl.readers.names import show, show_all
+from specdsl.readers.text import check_rows
+
+_SPACE = re.compile(r"[ \t\n\ufeff]*")
+_OPENING = re.compile(r'\s*(?:\{\s*["}]|\[\s*(?:[{"\[]|\]\s*$|-?[0-9.]+\s*(?:,|\]\s*$)))')
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_WRAPPERS = ("tasks", "rows", "data", "results", "records", "items", "examples")
+
+Record = tuple[int, Any]  # its line, and its value
+
+
+class Typed(float):
+    """A number that remembers its spelling, so that the id 1.10 is not 1.1."""
+
+    spelling: str
+
+
+def is_json(text: str, name: str) -> bool:
+    return PurePath(name).suffix.lower() in (".json", ".jsonl", ".ndjson") or bool(_OPENING.match(text))
+
+
+def top_level_values(text: str, name: str) -> list[Record]:
+    """One value for JSON, and one a line for JSON Lines."""
+    reader = _Reader(text, name)
+    values = []
+    while reader.peek():
+        values.append(reader.value())
+        check_rows(len(values), name)
+    return values
+
+
+def read_records(text: str, name: str) -> list[Record]:
+    """The rows of a list, of JSON Lines, of the one list in an object, or of an object keyed by id."""
+    reader = _Reader(text, name)
+    if reader.peek() == "[":
+        records = reader.items()
+        if reader.peek():
+            raise reader.fault("there is more after the list has closed")
+        return records
+    values = top_level_values(text, name)
+    if len(values) != 1 or not isinstance(values[0][1], dict) or name.lower().endswith(("jsonl", "ndjson")):
+        return values
+    return _unwrapped(values[0], reader)
+
+
+def _unwrapped(record: Record, reader: "_Reader") -> list[Record]:
+    document = record[1]
+    if document and all(isinstance(value, dict) for value in document.values()):
+        return [(reader.value()[0], {"id": key, **document[key]}) for key in reader.members()]
+    lists = [key for key, value in document.items() if isinstance(value, list)]
+    wanted = [key for key in lists if key.lower() in _WRAPPERS] or [
+        key for key in lists if document[key] and isinstance(document[key][0], dict) and "id" not in document
+    ]
+    if not wanted and not (lists and len(lists) == len(document)):
+        return [record]
+    if len(wanted or lists) > 1:
+        raise InputError(
+            f"{reader.name} holds several lists: {show_all(wanted or lists)}",
+            "Save one list, with an object for each row.",
+        )
+    for key in reader.members():
+        if key == (wanted or lists)[0]:
+            break
+        reader.value()
+    return reader.items()
+
+
+class _Reader:
+    """Walks the outermost level itself, to learn the lines, and leaves each value to the json module."""
+
+    def __init__(self, text: str, name: str) -> None:
+        self.text, self.name = text, name
+        self.position, self.line = 0, 1
+        self.decoder = json.JSONDecoder(object_pairs_hook=_object, parse_float=_float)
+
+    def peek(self) -> str:
+        if space := _SPACE.match(self.text, self.position):
+            self._move(space.end())
+        return self.text[self.position : self.position + 1]
+
+    def value(self) -> Record:
+        self.peek()
+        line = self.line
+        with self._explained():
+            value, end = self.decoder.raw_decode(self.text, self.position)
+        self._move(end)
+        return line, value
+
+    def items(self) -> list[Record]:
+        records = []
+        for _ in self._entries("]"):
+            records.append(self.value())
+            check_rows(len(records), self.name)
+        return records
+
+    def members(self) -> Iterator[str]:
+        """Each key of an object that is known to be valid. The caller reads its value."""
+        for _ in self._entries("}"):
+            key = self.value()[1]
+            self._step()
+            yield key
+
+    def fault(self, problem: str, line: int | None = None) -> InputError:
+        return InputError(
+            f"{self.name}, line {line or self.line}: {problem}",
+            "Write JSON: a list of objects, or one object a line.",
+        )
+
+    def _entries(self, closing: str) -> Iterator[None]:
+        self._step()
+        while self.peek() != closing:
+            yield
+            if self.peek() == ",":
+                self._step()
+            elif self.peek() != closing:
+                raise self.fault(f"a comma or {closing} is missing")
+        self._step()
+
+    def _step(self) -> None:
+        self.peek()
+        self._move(self.position + 1)
+
+    def _move(self, position: int) -> None:
+        self.line += self.text.count("\n", self.position, position)
+        self.position = position
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except json.JSONDecodeError as error:
+            problem = error.msg.removesuffix(" at").lower()
+            raise self.fault(f"not valid JSON ({problem} at column {error.colno})", error.lineno) from None
+        except RecursionError:
+            raise too_deep(f"{self.name}, line {self.line}") from None
+        except KeyError as error:
+            raise self.fault(f"an object has the key {show(error.args[0])} twice") from None
+        except ValueError:
+            raise self.fault("a number has too many digits") from None
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    members = dict(pairs)
+    if len(members) < len(pairs):
+        raise KeyError(Counter(key for key, _ in pairs).most_common(1)[0][0])
+    return members
+
+
+def _float(spelling: str) -> float:
+    if not spelling.endswith("0") or spelling.endswith(".0"):
+        return float(spelling)
+    number = Typed(spelling)
+    number.spelling = spelling
+    return number
+
+
+def too_deep(place: str) -> InputError:
+    return InputError(f"{place}: values are nested more than {limits.NESTING} deep", "Flatten them.")
+
+
+def canonical(value: Any, place: str, depth: int = 0) -> Any:
+    """The value as RFC 8785 can hold it: NaN is null, and a whole number past 2^53 is text."""
+    if isinstance(value, str):
+        if not value.isascii() and _SURROGATE.search(value):
+            raise InputError(f"{place}: {show(value)} holds half of a character", "Complete or delete it.")
+        return value
+    if isinstance(value, float):
+        if math.isinf(value):
+            raise InputError(f"{place}: a number is infinite", "Write a finite number, or null for unknown.")
+        return None if math.isnan(value) else float(value)
+    if not isinstance(value, list | dict):
+        return str(value) if value is not None and abs(value) > SAFE_INTEGER else value
+    if depth >= limits.NESTING:
+        raise too_deep(place)
+    if isinstance(value, list):
+        return [canonical(item, place, depth + 1) for item in value]
+    return {canonical(key, place): canonical(item, place, depth + 1) for key, item in value.items()}

@@ -1,0 +1,188 @@
+"""The one reader of task files, result files and sources."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import JsonValue
+
+from specdsl import limits
+from specdsl.errors import InputError
+from specdsl.plan.base import Cell, Type
+from specdsl.plan.design import Task
+from specdsl.readers import delimited, documents, workbooks
+from specdsl.readers.archives import is_zip
+from specdsl.readers.cells import as_text, infer_type, parse_cell
+from specdsl.readers.decimals import settle_decimals
+from specdsl.readers.grids import Grid, is_header, tidy, to_columns
+from specdsl.readers.names import ID_COLUMNS, find_name, fold, show
+from specdsl.readers.numbers import Mark
+from specdsl.readers.text import check_rows, check_size, decode
+
+
+@dataclass(frozen=True)
+class Table:
+    """Columns of equal length. A cell is text as typed, a JSON value, or None where JSON has none."""
+
+    name: str
+    columns: Mapping[str, Sequence[JsonValue]]
+    lines: Sequence[int | str]
+    origin: str  # "results.csv, line"
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def find(self, name: str) -> str | None:
+        """The column that a name means, whatever its case and spacing."""
+        return find_name(name, self.columns)
+
+    def place(self, index: int) -> str:
+        return f"{self.origin} {self.lines[index]}"
+
+    def type_of(self, column: str) -> Type:
+        return "text" if fold(column) in ID_COLUMNS else infer_type(self.columns[column])
+
+    def values(self, column: str, type: Type) -> list[Cell]:
+        """A column in one type. A cell that does not fit is an error that names its line."""
+        values: list[Cell] = []
+        try:
+            for cell in self.columns[column]:
+                values.append(parse_cell(cell, type))
+        except InputError as error:
+            place = f"{self.place(len(values))}, column {show(column)}"
+            raise InputError(f"{place}: {error.message}", error.hint) from None
+        return values
+
+    def rows(self) -> list[dict[str, JsonValue]]:
+        return [
+            dict(zip(self.columns, cells, strict=True)) for cells in zip(*self.columns.values(), strict=True)
+        ]
+
+
+def read_table(data: bytes, name: str) -> Table:
+    """Results or a source. A nested JSON field is a column too: `{"a": {"b": 1}}` gives `a_b`."""
+    content = _content(data, name)
+    if isinstance(content, Grid):
+        return _from_grid(content, name, {".", ","})
+    rows = [_flat(_object(record, name)) for record in content]
+    return from_rows(rows, [line for line, _ in content], name, f"{name}, line")
+
+
+def read_tasks(data: bytes, name: str) -> tuple[Task, ...]:
+    """Tasks in file order. All of them have every field, None where it is empty, and `id` is not one."""
+    table = _task_table(data, name)
+    if not len(table):
+        raise InputError(f"{name} holds no tasks", "Add a row for each task, under the header.")
+    column = table.find("id")
+    ids = _ids(table, column) if column else [str(number + 1) for number in range(len(table))]
+    fields = {name: cells for name, cells in table.columns.items() if name != column}
+    return tuple(
+        Task(id=id, fields={name: cells[index] for name, cells in fields.items()})
+        for index, id in enumerate(ids)
+    )
+
+
+def from_rows(rows: Sequence[Mapping[str, Any]], lines: Sequence[int | str], name: str, origin: str) -> Table:
+    names = dict.fromkeys(key for row in rows for key in row)
+    if len(names) * len(rows) > limits.FILE_BYTES // 8:
+        raise InputError(
+            f"{name} has {len(names):,} different fields in {len(rows):,} rows, which is too many cells",
+            "Give every row the same fields, and keep only those that the study reads.",
+        )
+    return Table(name, {key: [row.get(key) for row in rows] for key in names}, lines, origin)
+
+
+def _content(data: bytes, name: str) -> Grid | list[documents.Record]:
+    check_size(len(data), name)
+    if is_zip(data):
+        return workbooks.read_grid(data, name)
+    text = decode(data, name)
+    return (
+        documents.read_records(text, name)
+        if documents.is_json(text, name)
+        else delimited.read_grid(text, name)
+    )
+
+
+def _from_grid(grid: Grid, name: str, marks: set[Mark]) -> Table:
+    if not grid.rows:
+        raise InputError(f"{name} is empty", "It needs a header, and then its rows.")
+    columns, lines = to_columns(grid)
+    check_rows(len(lines), name)
+    table = Table(name, columns, lines, grid.origin)
+    settle_decimals(columns, table.place, marks)
+    return table
+
+
+def _object(record: documents.Record, name: str) -> dict[str, Any]:
+    line, value = record
+    place = f"{name}, line {line}"
+    if not isinstance(value, dict):
+        raise InputError(
+            f"{place}: {show(as_text(documents.canonical(value, place)))} is not an object",
+            'Write each row as an object, such as {"id": "a", "tier": "hard"}.',
+        )
+    spelt = {
+        key: cell.spelling
+        for key, cell in value.items()
+        if isinstance(cell, documents.Typed) and fold(key) in ID_COLUMNS
+    }
+    row: dict[str, Any] = documents.canonical(value | spelt, place)
+    return row
+
+
+def _flat(row: dict[str, Any]) -> dict[str, Any]:
+    nested = {
+        f"{key}_{inner}": cell
+        for key, value in row.items()
+        if isinstance(value, dict)
+        for inner, cell in _flat(value).items()
+    }
+    return row | nested | row if nested else row
+
+
+def _task_table(data: bytes, name: str) -> Table:
+    content = _content(data, name)
+    if not isinstance(content, Grid):
+        bare = not any(isinstance(value, dict | list) for _, value in content)
+        rows = [_object((line, {"id": value} if bare else value), name) for line, value in content]
+        return from_rows(rows, [line for line, _ in content], name, f"{name}, line")
+    if all(len(row) == 1 for row in content.rows) and (table := _id_list(content, name)) is not None:
+        return table
+    # A task's text reaches the model, so "1,000" stays, and so does "1,3" where commas part the cells.
+    table = _from_grid(content, name, set() if content.delimiter == "," else {","})
+    columns = {column: [cell or None for cell in cells] for column, cells in table.columns.items()}
+    return Table(name, columns, table.lines, table.origin)
+
+
+def _id_list(grid: Grid, name: str) -> Table | None:
+    """A file of one column is a list of ids, unless it is a spreadsheet that opens with a name."""
+    entries = [
+        (line, tidy(row[0])) for line, row in zip(grid.lines, grid.rows, strict=True) if row[0][:2] != "# "
+    ]
+    header = next((at for at, (_, cell) in enumerate(entries[:5]) if fold(cell) == "id"), None)
+    if header is not None:
+        entries = entries[header + 1 :]
+    elif entries and delimited.has_header_by_custom(name):
+        first = entries[0][1]
+        if is_header([first]) and not any(map(str.isdigit, first)):
+            return None
+    return Table(name, {"id": [cell for _, cell in entries]}, [line for line, _ in entries], grid.origin)
+
+
+def _ids(table: Table, column: str) -> list[str]:
+    seen: dict[str, int] = {}
+    for index, cell in enumerate(table.columns[column]):
+        id = as_text(cell).strip()
+        if not id or isinstance(cell, list | dict):
+            raise InputError(
+                f"{table.place(index)}: the task has no id",
+                "Give every task an id, or remove the column to number them from 1.",
+            )
+        if seen.setdefault(id, index) != index:
+            raise InputError(
+                f"{table.place(index)}: the id {show(id)} is used again; "
+                f"it is first on {table.place(seen[id]).removeprefix(table.name + ', ')}",
+                "Give each task its own id. To run a task several times, use `seeds`.",
+            )
+    return list(seen)
