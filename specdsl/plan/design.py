@@ -112,7 +112,7 @@ class Budget(Frozen):
 
 class FilePin(Frozen):
     digest: Digest
-    read_by: Literal["design", "analysis"]  # `design` if both do
+    read_by: Literal["design", "analysis", "study"]  # the first of these that reads it
 
 
 class GitPin(Frozen):

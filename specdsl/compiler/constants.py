@@ -1,0 +1,225 @@
+"""Works out the value of an expression that reads no results."""
+
+import random
+import re
+from collections.abc import Collection
+from decimal import Decimal
+
+from specdsl import limits
+from specdsl.compiler.arithmetic import operate, quantity, truth
+from specdsl.compiler.context import Context
+from specdsl.compiler.pins import Reader
+from specdsl.compiler.values import (
+    Deferred,
+    File,
+    Mismatch,
+    Quantity,
+    Secret,
+    Symbol,
+    Value,
+    as_text,
+    as_whole,
+)
+from specdsl.diagnostics import Problem, did_you_mean
+from specdsl.errors import InputError
+from specdsl.plan.design import Task
+from specdsl.syntax import tree
+from specdsl.syntax.parser import children, too_deep, too_large
+from specdsl.syntax.tree import Node, Span
+
+_PARAMETERS = {
+    "file": ("path",),
+    "secret": ("name",),
+    "shuffle": ("items", "seed"),
+    "take": ("items", "n"),
+    "skip": ("items", "n"),
+    "if": ("condition", "then", "otherwise"),
+}
+_VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+_RANGE_ITEMS = 2 * limits.LIST_ITEMS  # in the whole spec
+
+
+def fold(context: Context, node: Node, read_by: Reader = "design", keys: Collection[str] = ()) -> Value:
+    """The value of `node`, or a raised `Problem`. Parts that name one of `keys` come back `Deferred`."""
+    return _Folder(context, node.span, read_by, keys).value(node, 0)
+
+
+def follow_lets(context: Context, node: Node) -> Node:
+    """What a name stands for, through any number of lets."""
+    seen: list[str] = []
+    while isinstance(node, tree.Name) and node.name in context.lets:
+        if node.name in seen:
+            raise _cycle(context, seen, node.name)
+        seen.append(node.name)
+        node = context.lets[node.name].value
+    return node
+
+
+def bind(call: tree.Call, parameters: tuple[str, ...]) -> list[Node]:
+    """A call's arguments in the order of `parameters`, all of which are required."""
+    usage = f"Write `{call.function.name}({', '.join(parameters)})`."
+    given = dict(zip(parameters, call.arguments, strict=False))
+    for name, value in call.keywords:
+        if name.name not in parameters or name.name in given:
+            raise Problem("bad-arguments", f"`{name.name}` is not expected here.", name.span, usage)
+        given[name.name] = value
+    if len(call.arguments) > len(parameters) or call.where or call.by:
+        raise Problem("bad-arguments", f"`{call.function.name}` is given too much.", call.span, usage)
+    if missing := [name for name in parameters if name not in given]:
+        raise Problem("bad-arguments", f"`{call.function.name}` needs `{missing[0]}`.", call.span, usage)
+    return [given[name] for name in parameters]
+
+
+def tasks_in(file: File, span: Span) -> list[Task]:
+    from specdsl.readers.tables import read_tasks
+
+    try:
+        return list(read_tasks(file.data, file.path))
+    except InputError as error:
+        raise Problem("bad-task-file", error.message, span, error.hint) from None
+
+
+def _cycle(context: Context, chain: list[str], name: str) -> Problem:
+    members = chain[chain.index(name) :]
+    start = members.index(min(members))  # the same report, wherever the cycle was entered
+    members = members[start:] + members[: start + 1]
+    message = f"`{members[0]}` is defined by itself: {' -> '.join(members)}."
+    return Problem("let-cycle", message, context.lets[members[0]].name.span, "Give one of them a value.")
+
+
+class _Folder:
+    def __init__(self, context: Context, whole: Span, read_by: Reader, keys: Collection[str]) -> None:
+        self.context = context
+        self.whole = whole
+        self.read_by: Reader = read_by
+        self.keys = keys
+        self.expanding: list[str] = []
+        self.parts = self.items = self.characters = 0
+
+    def value(self, node: Node, depth: int) -> Value:
+        if depth > limits.NESTING:
+            raise too_deep(self.whole)
+        match node:
+            case tree.Number():
+                return Quantity(node.value, node.unit)
+            case tree.Bool():
+                return node.value
+            case tree.Text():
+                self._count(characters=len(node.value))
+                return node.value
+            case tree.Name():
+                return self._name(node, depth)
+        self._count(parts=1, items=len(children(node)))
+        match node:
+            case tree.List():
+                return [self.value(item, depth + 1) for item in node.items]
+            case tree.Map():
+                return self._map(node, depth)
+            case tree.Call() if node.function.name in _PARAMETERS:
+                operands = bind(node, _PARAMETERS[node.function.name])
+            case _:
+                operands = list(children(node))
+        values = [self.value(operand, depth + 1) for operand in operands]
+        if any(isinstance(value, Deferred) for value in values):
+            return Deferred(node)
+        try:
+            return self._apply(node, values)
+        except Mismatch as error:
+            message = f"Part of `{self.context.source(node.span)}` {error}."
+            raise Problem("wrong-type", message, node.span, error.hint) from None
+
+    def _count(self, parts: int = 0, items: int = 0, characters: int = 0) -> None:
+        self.parts += parts
+        self.items += items
+        self.characters += characters
+        if self.parts > limits.EXPRESSION_NODES or self.characters > limits.FILE_BYTES:
+            raise too_large(self.whole)
+        if self.items > limits.LIST_ITEMS + limits.EXPRESSION_NODES:
+            raise _too_long(self.whole)
+
+    def _name(self, node: tree.Name, depth: int) -> Value:
+        if node.name in self.keys:
+            return Deferred(node)
+        if node.name not in self.context.lets:
+            return Symbol(node.name)
+        if node.name in self.expanding:
+            raise _cycle(self.context, self.expanding, node.name)
+        self.expanding.append(node.name)
+        value = self.value(self.context.lets[node.name].value, depth + 1)
+        self.expanding.pop()
+        return value
+
+    def _map(self, node: tree.Map, depth: int) -> dict[str, Value]:
+        entries: dict[str, Value] = {}
+        for key, value in node.entries:
+            if key.name in entries:
+                raise Problem(
+                    "repeated-setting", f"`{key.name}` is in this map twice.", key.span, "Keep one."
+                )
+            entries[key.name] = self.value(value, depth + 1)
+        return entries
+
+    def _apply(self, node: Node, values: list[Value]) -> Value:
+        match node:
+            case tree.Unary(operator="not"):
+                return not truth(values[0], node.span)
+            case tree.Unary():
+                number = quantity(values[0], node.span)
+                return Quantity(number.value.copy_negate(), number.unit)
+            case tree.Binary(operator=".."):
+                return self._range(as_whole(values[0]), as_whole(values[1]), node.span)
+            case tree.Binary():
+                return operate(node.operator, values[0], values[1], node.span)
+            case tree.Call():
+                return self._call(node, values)
+            case tree.Attribute() if isinstance(values[0], dict) and node.name.name in values[0]:
+                return values[0][node.name.name]  # type: ignore[no-any-return]
+        message = f"`{self.context.source(node.span)}` has no value when the spec is compiled."
+        raise Problem("not-constant", message, node.span, "If it is text, put it in double quotes.")
+
+    def _range(self, first: int, last: int, span: Span) -> list[Value]:
+        size = last - first + 1
+        if size < 1:
+            raise Problem("empty-range", f"{first}..{last} is empty.", span, f"Write {last}..{first}.")
+        if size > min(limits.LIST_ITEMS, _RANGE_ITEMS - self.context.range_items):
+            raise _too_long(span)
+        self._count(items=size)
+        self.context.range_items += size
+        return [Quantity(Decimal(number)) for number in range(first, last + 1)]
+
+    def _call(self, call: tree.Call, values: list[Value]) -> Value:
+        match call.function.name:
+            case "if":
+                return values[1] if truth(values[0], call.span) else values[2]
+            case "file":
+                file = File(*self.context.pins.file(as_text(values[0]), call.span, self.read_by))
+                self._count(characters=len(file.data))
+                return file
+            case "secret":
+                if not _VARIABLE.fullmatch(variable := as_text(values[0])):
+                    message = "`secret` takes the name of an environment variable, not its value."
+                    raise Problem("bad-secret", message, call.function.span, 'Write `secret("MY_KEY")`.')
+                return Secret(variable)
+            case "shuffle" | "take" | "skip":
+                return _sample(call, values[0], as_whole(values[1]))
+        message = f"`{call.function.name}(...)` has no value when the spec is compiled."
+        hint = did_you_mean(call.function.name, _PARAMETERS)
+        raise Problem("not-constant", message, call.function.span, hint)
+
+
+def _sample(call: tree.Call, source: Value, number: int) -> list[Value]:
+    if not isinstance(source, File | list):
+        raise Mismatch("a task file, a list or a range", source)
+    items: list[Value] = list(tasks_in(source, call.span) if isinstance(source, File) else source)
+    if call.function.name == "shuffle":
+        random.Random(number).shuffle(items)
+        return items
+    if not 0 <= number <= len(items):
+        message = f"Cannot {call.function.name} {number:,} of {len(items):,} items."
+        raise Problem("bad-sample", message, call.span, f"Use a number from 0 to {len(items):,}.")
+    return items[:number] if call.function.name == "take" else items[number:]
+
+
+def _too_long(span: Span) -> Problem:
+    message = f"This list is over the limit of {limits.LIST_ITEMS:,} items."
+    return Problem("list-too-long", message, span, "Shorten it, or split the study.")

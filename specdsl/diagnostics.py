@@ -1,0 +1,102 @@
+"""One record for everything that the compiler has to say, and the one place that renders it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from difflib import get_close_matches
+from typing import Literal
+
+from specdsl.syntax.tree import Span
+
+Severity = Literal["error", "warning"]
+
+_EXCERPT_WIDTH = 110
+_CHOICES_SHOWN = 12
+
+
+@dataclass(frozen=True)
+class Diagnostic:
+    severity: Severity
+    code: str  # words joined by hyphens
+    message: str
+    span: Span
+    line: int  # from 1, as is the column
+    column: int
+    hint: str = ""
+
+    def as_json(self) -> dict[str, str | int]:
+        return {name: value for name, value in vars(self).items() if name != "span"}
+
+
+class Problem(Exception):
+    """An error at a place in the spec. Raising it abandons one item; the compiler goes on with the next."""
+
+    def __init__(self, code: str, message: str, span: Span, hint: str = "") -> None:
+        super().__init__(message)
+        self.code = code
+        self.message = message
+        self.span = span
+        self.hint = hint
+
+
+def diagnose(text: str, problem: Problem, severity: Severity = "error") -> Diagnostic:
+    start = problem.span.start
+    line = text.count("\n", 0, start) + 1
+    column = start - text.rfind("\n", 0, start)
+    return Diagnostic(severity, problem.code, problem.message, problem.span, line, column, problem.hint)
+
+
+def render(diagnostic: Diagnostic, text: str, path: str) -> str:
+    """The message, then its source line with carets under the place, then the hint."""
+    source, carets = _excerpt(diagnostic, text)
+    gutter = " " * len(str(diagnostic.line))
+    lines = [
+        f"{diagnostic.severity}[{diagnostic.code}]: {diagnostic.message}",
+        f"{gutter}--> {path}:{diagnostic.line}:{diagnostic.column}",
+    ]
+    if source.strip():
+        lines += [f"{diagnostic.line} | {source}", f"{gutter} | {carets}"]
+    if diagnostic.hint:
+        lines.append(f"hint: {diagnostic.hint}")
+    return "\n".join(_printable(line) for line in lines)
+
+
+def _excerpt(diagnostic: Diagnostic, text: str) -> tuple[str, str]:
+    offset = diagnostic.column - 1
+    source = text[diagnostic.span.start - offset :].partition("\n")[0].replace("\t", " ")
+    if offset > _EXCERPT_WIDTH - 20:
+        source, offset = "..." + source[offset - 40 :], 43
+    if len(source) > _EXCERPT_WIDTH:
+        source = source[:_EXCERPT_WIDTH] + "..."
+    width = min(diagnostic.span.end - diagnostic.span.start, len(source) - offset)
+    return source, " " * offset + "^" * max(width, 1)
+
+
+def _printable(line: str) -> str:
+    """A spec's control characters must not reach the terminal."""
+    return "".join(char if char.isprintable() or char == "\n" else "\ufffd" for char in line)
+
+
+def listing(names: Iterable[str], conjunction: str = "and") -> str:
+    """`a`, `b` and `c`"""
+    quoted = [f"`{name}`" for name in names]
+    if len(quoted) > _CHOICES_SHOWN:
+        quoted[_CHOICES_SHOWN - 1 :] = [f"{len(quoted) - _CHOICES_SHOWN + 1} more"]
+    if len(quoted) < 2:
+        return "".join(quoted)
+    return f"{', '.join(quoted[:-1])} {conjunction} {quoted[-1]}"
+
+
+def closest(name: str, choices: Iterable[str], cutoff: float = 0.6) -> str | None:
+    folded = {choice.lower(): choice for choice in sorted(choices)}
+    matches = get_close_matches(name.lower()[:80], folded, n=1, cutoff=cutoff)
+    return folded[matches[0]] if matches else None
+
+
+def did_you_mean(name: str, choices: Iterable[str], otherwise: str | None = None) -> str:
+    """A hint with the nearest choice; failing that `otherwise`, or a list of the choices."""
+    known = sorted(set(choices))
+    if (match := closest(name, known)) is not None:
+        return f"Did you mean `{match}`?"
+    if otherwise is not None:
+        return otherwise
+    return f"Use {listing(known, 'or')}." if known else ""
