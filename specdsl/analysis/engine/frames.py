@@ -1,0 +1,180 @@
+"""Tables that expressions read: episodes, their calls, steps and late labels, sources, and pairs."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from specdsl.analysis.data import Row
+from specdsl.analysis.engine.labels import Labels, Order, label
+from specdsl.analysis.engine.operators import apply, equal
+from specdsl.analysis.engine.values import Ints, Values, as_text, from_cells, repeated
+from specdsl.errors import InputError
+from specdsl.plan.episodes import Episode
+from specdsl.plan.expressions import Apply, Column, Constant, Expr, ExprType
+from specdsl.readers.cells import parse_cell
+
+TASK_FIELD = "task."
+EPISODE_KEYS = frozenset({"episode", "stage", "arm", "task", "seed"})
+
+
+def constant(node: Constant, size: int) -> Values:
+    return repeated(node.value if node.type == "text" else float(node.value), size)
+
+
+def read_cells(cells: Sequence[Any], column: Column, place: Callable[[int], str]) -> Values:
+    """Cells as the column's type. One that cannot be read so is unknown."""
+    native = {str} if column.type == "text" else {bool} if column.type == "bool" else {bool, int, float}
+    converted = cells
+    if column.type != "any" and not set(map(type, cells)) <= {*native, type(None)}:
+        converted = [cell if type(cell) in native else _convert(cell, column.type) for cell in cells]
+
+    def reason(row: int) -> str:
+        if cells[row] is None:
+            return f"`{column.name}` is unknown {place(row)}"
+        return f"`{column.name}` is {cells[row]!r:.40} {place(row)}, which does not read as {column.type}"
+
+    return from_cells(converted, column.type, reason)
+
+
+def _convert(cell: Any, kind: ExprType) -> Any:
+    if cell is None or kind == "any":
+        return cell
+    if kind == "text" and isinstance(cell, float):
+        return as_text(cell)
+    try:
+        return parse_cell(cell, kind)
+    except InputError:
+        return None
+
+
+def _unless_blank(cell: Any) -> Any:
+    """An empty reply is a reply, but an empty cell in a file is unknown."""
+    return None if cell == "" else cell
+
+
+class Frame(ABC):
+    """Works out each column, and each expression of columns, once and for all its rows."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self._columns: dict[tuple[str, ExprType, str | None], Values] = {}
+        self._computed: dict[int, tuple[Expr, Values]] = {}
+        self._labelled: dict[int, tuple[Expr, Labels]] = {}
+
+    @abstractmethod
+    def read(self, column: Column) -> Values: ...
+
+    def column(self, column: Column) -> Values:
+        key = (column.name, column.type, column.qualifier)
+        if key not in self._columns:
+            self._columns[key] = self.read(column)
+        return self._columns[key]
+
+    def evaluate(self, expr: Expr) -> Values:
+        """For an expression of columns and constants alone."""
+        if isinstance(expr, Column):
+            return self.column(expr)
+        if isinstance(expr, Constant):
+            return constant(expr, self.size)
+        if not isinstance(expr, Apply):
+            raise TypeError(f"a {expr.node} is not a value of one row")
+        if id(expr) not in self._computed:
+            self._computed[id(expr)] = expr, apply(expr, [self.evaluate(part) for part in expr.arguments])
+        return self._computed[id(expr)][1]
+
+    def labels(self, expr: Expr, order: Order) -> Labels:
+        if id(expr) not in self._labelled:
+            self._labelled[id(expr)] = expr, label(self.evaluate(expr), expr.type, order)
+        return self._labelled[id(expr)][1]
+
+
+class EpisodeFrame(Frame):
+    """Episodes' keys and task fields, and whatever `values` adds to each."""
+
+    def __init__(
+        self, episodes: Sequence[Episode], values: Sequence[Row] = (), statuses: Sequence[str] = ()
+    ) -> None:
+        super().__init__(len(episodes))
+        self.episodes, self.values, self.statuses = episodes, values, statuses
+
+    def cells(self, name: str) -> Sequence[Any]:
+        if name in EPISODE_KEYS:
+            return [episode.key(name) for episode in self.episodes]
+        if name == "task.id":
+            return self.cells("task")
+        if name.startswith(TASK_FIELD):
+            field = name.removeprefix(TASK_FIELD)
+            return [_unless_blank(episode.task.fields.get(field)) for episode in self.episodes]
+        if name == "status" and self.statuses:
+            return self.statuses
+        if not self.values:
+            return [episode.key(name) for episode in self.episodes]
+        return [
+            row[name] if name in row else episode.key(name)
+            for episode, row in zip(self.episodes, self.values, strict=True)
+        ]
+
+    def read(self, column: Column) -> Values:
+        return read_cells(self.cells(column.name), column, lambda row: f"in episode {self.episodes[row].id}")
+
+
+class DetailFrame(Frame):
+    """Rows that each belong to an episode, and show its columns behind their own."""
+
+    def __init__(self, episodes: EpisodeFrame, owners: Ints, rows: Sequence[Row], what: str) -> None:
+        super().__init__(len(rows))
+        self.episodes, self.owners, self.rows, self.what = episodes, owners, rows, what
+        self.names = {name for row in rows for name in row}
+
+    def read(self, column: Column) -> Values:
+        if column.name not in self.names:
+            return self.episodes.column(column).take(self.owners)
+        cells = [row.get(column.name) for row in self.rows]
+        owner = self.episodes.episodes
+        return read_cells(
+            cells, column, lambda row: f"in {self.what} of episode {owner[self.owners[row]].id}"
+        )
+
+
+class SourceFrame(Frame):
+    def __init__(self, name: str, rows: Sequence[Row]) -> None:
+        super().__init__(len(rows))
+        self.name, self.rows = name, rows
+
+    def read(self, column: Column) -> Values:
+        cells = [_unless_blank(row.get(column.name)) for row in self.rows]
+        return read_cells(cells, column, lambda row: f"in row {row + 1} of source `{self.name}`")
+
+
+class QualifiedFrame(Frame):
+    """Unpaired rows, where `gateway.x` is `x` on that arm's rows and unknown on the others."""
+
+    def __init__(self, base: Frame, across: str) -> None:
+        super().__init__(base.size)
+        self.base, self.across = base, across
+
+    def read(self, column: Column) -> Values:
+        values = self.base.column(column.model_copy(update={"qualifier": None}))
+        if column.qualifier is None:
+            return values
+        reason = f"`{column.qualifier}.{column.name}` has no value outside {self.across} {column.qualifier}"
+        return values.voided(~self.belongs_to(column.qualifier).true, reason)
+
+    def belongs_to(self, qualifier: str) -> Values:
+        sides = self.base.column(Column(type="text", name=self.across))
+        return equal(sides, repeated(qualifier, self.size))
+
+
+class PairFrame(Frame):
+    """One row for each pair. A bare column is read from its first side."""
+
+    def __init__(self, base: Frame, sides: Mapping[str, Ints]) -> None:
+        self.first = next(iter(sides.values()), np.zeros(0, dtype=np.intp))
+        super().__init__(len(self.first))
+        self.base, self.sides = base, sides
+
+    def read(self, column: Column) -> Values:
+        rows = self.first if column.qualifier is None else self.sides[column.qualifier]
+        return self.base.column(column.model_copy(update={"qualifier": None})).take(rows)
