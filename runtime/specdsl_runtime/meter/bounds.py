@@ -11,6 +11,7 @@ CHAT_OPTIONS = frozenset(
     {
         "cache_control",
         "cache_control_injection_points",
+        "drop_params",
         "frequency_penalty",
         "function_call",
         "functions",
