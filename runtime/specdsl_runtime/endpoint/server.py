@@ -1,0 +1,84 @@
+"""The meter over HTTP, on loopback, for harnesses that run in another process."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import os
+import secrets
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager
+from functools import partial
+from typing import TYPE_CHECKING
+
+from specdsl_environments.episode import EpisodeFailed
+from specdsl_runtime.endpoint.admission import Admission, Call
+
+if TYPE_CHECKING:
+    from aiohttp import web
+
+HOST = "127.0.0.1"
+_QUIET = logging.Logger(__name__, logging.CRITICAL + 1)  # aiohttp would log a traceback for malformed HTTP
+
+
+class Endpoint:
+    def __init__(self) -> None:
+        self._admitted: dict[str, Admission] = {}
+        self._runner: web.ServerRunner | None = None
+        self._starting = asyncio.Lock()
+
+    @asynccontextmanager
+    async def admit(self, roles: Sequence[str], call: Call) -> AsyncIterator[Mapping[str, str]]:
+        """Serve one attempt, and give the variables that point an SDK here.
+
+        Once `call` raises, the body gets a short while to end, and the context raises the same exception.
+        """
+        url, token = await self._address(), f"sk-specdsl-{secrets.token_hex(24)}"
+        deadline = asyncio.timeout(None)
+        admission = self._admitted[token] = Admission(roles, call, deadline)
+        try:
+            async with deadline:
+                yield _variables(url, token)
+        except Exception as error:
+            if admission.ending is None:
+                _explain(error, admission.turned_away)
+                raise
+        finally:
+            del self._admitted[token]
+            await admission.close()
+        if admission.ending is not None:
+            raise admission.ending
+
+    async def close(self) -> None:
+        if self._runner is not None:
+            await self._runner.cleanup()
+            self._runner = None
+
+    async def _address(self) -> str:
+        from aiohttp import web
+
+        from specdsl_runtime.endpoint.handler import handle
+
+        async with self._starting:
+            if self._runner is None:
+                server = web.Server(partial(handle, self._admitted), access_log=None, logger=_QUIET)
+                runner = web.ServerRunner(server, shutdown_timeout=1)
+                await runner.setup()
+                await web.TCPSite(runner, HOST, 0, backlog=1024).start()
+                self._runner = runner
+            return f"http://{HOST}:{self._runner.addresses[0][1]}"
+
+
+def _variables(url: str, token: str) -> dict[str, str]:
+    unproxied = ",".join(filter(None, (os.environ.get("no_proxy") or os.environ.get("NO_PROXY"), HOST)))
+    return {
+        **dict.fromkeys(("OPENAI_BASE_URL", "OPENAI_API_BASE"), f"{url}/v1"),
+        **dict.fromkeys(("ANTHROPIC_BASE_URL", "ANTHROPIC_API_BASE"), url),
+        **dict.fromkeys(("OPENAI_API_KEY", "ANTHROPIC_API_KEY"), token),
+        **dict.fromkeys(("NO_PROXY", "no_proxy"), "*" if unproxied.startswith("*,") else unproxied),
+    }
+
+
+def _explain(error: Exception, turned_away: str | None) -> None:
+    if turned_away is not None and isinstance(error, EpisodeFailed):
+        error.args = (f"the meter turned a request away: {turned_away}. Then {error}",)
