@@ -45,8 +45,7 @@ class Admission:
         return role
 
     def begin(self, role: str, request: Json, hung_up: Callable[[], bool]) -> OpenCall:
-        """Start a call. A client that timed out and asks again joins its first one, and so is neither charged twice
-        nor given a second roll."""
+        """A client that timed out and asks again joins its first call: no second charge, no second roll."""
         for earlier in self._open:
             if earlier.hung_up() and (earlier.role, earlier.request) == (role, request):
                 earlier.hung_up = hung_up

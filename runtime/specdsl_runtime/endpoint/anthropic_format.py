@@ -23,7 +23,7 @@ def read_request(body: Json) -> Json:
         return {"messages": list(_read_messages(body)), **_read_options(body)}
     except KeyError as error:
         raise BadRequest(f"a block, tool or option lacks its field {error}") from None
-    except (TypeError, AttributeError):
+    except (TypeError, ValueError, AttributeError):
         raise BadRequest("a block, tool or option has the wrong type") from None
 
 
@@ -76,10 +76,10 @@ def _address(source: Json) -> str:
 
 
 def _read_tool_result(block: Json) -> Json:
+    """LiteLLM has no way to pass `is_error` on, so a failure shows only in the result's text."""
     content = _read_content(_blocks(block.get("content") or []))
-    failed = {"is_error": True} if block.get("is_error") else {}
     result = {"role": "tool", "tool_call_id": block["tool_use_id"], "content": content}
-    return result | failed | _present(block, "cache_control")
+    return result | _present(block, "cache_control")
 
 
 def _read_assistant(blocks: list[Json]) -> Json:
@@ -181,7 +181,7 @@ def _input(arguments: str) -> Json:
 
 
 def write_events(whole: Json, body: Json) -> Iterator[bytes]:
-    opening = {"content": [], "stop_reason": None, "usage": {**whole["usage"], "output_tokens": 0}}
+    opening: Json = {"content": [], "stop_reason": None, "usage": {**whole["usage"], "output_tokens": 0}}
     yield _event("message_start", message=whole | opening)
     for index, block in enumerate(whole["content"]):
         empty, deltas = _in_pieces(block)

@@ -42,7 +42,7 @@ def write_events(whole: Json, body: Json) -> Iterator[bytes]:
             "logprobs": choice.get("logprobs"),
             "finish_reason": None,
         }
-        closing = {"delta": {}, "finish_reason": choice.get("finish_reason") or "stop"}
+        closing: Json = {"delta": {}, "finish_reason": choice.get("finish_reason") or "stop"}
         for part in (opening, closing):
             yield event({**chunk, "choices": [{"index": choice["index"], **part}]})
     options = body.get("stream_options")

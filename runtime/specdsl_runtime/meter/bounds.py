@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeGuard
 
 from specdsl.analysis.layout import SCRIPTED, ModelSetup
 
@@ -95,7 +95,7 @@ def output_bound(model: ModelSetup, request: Mapping[str, Any]) -> int:
     choices = [sent[name] for name in ("n", "best_of") if sent.get(name) is not None]
     if not all(map(_is_count, choices)):
         raise Unbounded("`n` must be a whole number, 1 or more")
-    longest: int = max(filter(_is_count, map(sent.get, OUTPUT_LIMITS)), default=model.max_tokens)
+    longest = max(filter(_is_count, map(sent.get, OUTPUT_LIMITS)), default=model.max_tokens)
     return longest * int(max(choices, default=1))
 
 
@@ -113,7 +113,7 @@ def _as_sent(model: ModelSetup, request: Mapping[str, Any]) -> Mapping[str, Any]
     return {**request, **extra} if isinstance(extra, Mapping) else request
 
 
-def _is_count(value: object) -> bool:
+def _is_count(value: object) -> TypeGuard[int]:
     return type(value) is int and value > 0
 
 
