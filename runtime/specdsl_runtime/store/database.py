@@ -1,0 +1,52 @@
+"""A run as a DuckDB database: a file to keep, or a connection in memory to query."""
+
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from specdsl.report.record import RunRecord
+from specdsl_runtime.store.loading import load
+from specdsl_runtime.store.schema import tables
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
+
+_SETTINGS: dict[str, str | bool | int | float | list[str]] = {
+    "threads": 1,  # sums of doubles differ from run to run on more
+    "autoinstall_known_extensions": False,
+    "autoload_known_extensions": False,
+    "allow_community_extensions": False,
+    "python_enable_replacements": False,
+    "temp_directory": "",
+}
+
+
+def build_database(record: RunRecord, path: Path, *, outcomes: bool = True) -> None:
+    """Builds beside `path` and renames, so that a reader of the old file neither blocks nor breaks."""
+    with tempfile.TemporaryDirectory(prefix=".building-", dir=path.parent) as scratch, _open() as connection:
+        building = Path(scratch, path.name)
+        literal = str(building.absolute()).replace("'", "''")
+        connection.execute(f"ATTACH '{literal}' AS results (STORAGE_VERSION 'v1.0.0'); USE results")
+        _fill(connection, record, outcomes=outcomes)
+        connection.execute("USE memory; DETACH results")
+        building.replace(path)
+
+
+def connect(record: RunRecord) -> "DuckDBPyConnection":
+    """Queries on it can reach no file, network or extension."""
+    connection = _open()
+    _fill(connection, record, outcomes=True)
+    connection.execute("SET enable_external_access = false; SET lock_configuration = true")
+    return connection
+
+
+def _open() -> "DuckDBPyConnection":
+    import duckdb
+
+    return duckdb.connect(":memory:", config=_SETTINGS)
+
+
+def _fill(connection: "DuckDBPyConnection", record: RunRecord, *, outcomes: bool) -> None:
+    with tempfile.TemporaryDirectory(prefix="specdsl-") as scratch:
+        for name, columns in tables(record, outcomes=outcomes):
+            load(connection, name, columns, Path(scratch))

@@ -1,0 +1,107 @@
+"""Loads typed columns into DuckDB in bulk: a row at a time is a thousand times slower."""
+
+import json
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from specdsl.limits import MIB
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
+
+_ENCODER = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"))
+_ROWS_AT_ONCE = 5_000
+_LARGEST_BIGINT = 2**63 - 1
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    type: str  # DuckDB's. A TIMESTAMP's cells are Unix seconds, and a JSON's are any JSON values.
+    cells: Iterable[Any]
+
+
+def inferred(name: str, cells: Sequence[Any]) -> Column:
+    """A column whose type nothing declares."""
+    kinds = {type(cell) for cell in cells} - {type(None)}
+    if kinds == {bool}:
+        return Column(name, "BOOLEAN", cells)
+    if kinds == {int} and all(abs(cell) <= _LARGEST_BIGINT for cell in cells if cell is not None):
+        return Column(name, "BIGINT", cells)
+    if kinds and kinds <= {int, float}:
+        return Column(name, "DOUBLE", cells)
+    return Column(name, "JSON" if kinds & {list, tuple, dict} else "VARCHAR", cells)
+
+
+def load(connection: "DuckDBPyConnection", table: str, columns: Sequence[Column], scratch: Path) -> None:
+    file = scratch / f"{table}.jsonl"
+    longest = _write(file, columns)
+    read_as = {f"{place:x}": _READ_AS.get(column.type, column.type) for place, column in enumerate(columns)}
+    selected = ", ".join(
+        f"{_converted(_quoted(key), column.type)} AS {_quoted(name)}"
+        for key, column, name in zip(read_as, columns, _distinct_names(columns), strict=True)
+    )
+    connection.execute(
+        f"CREATE TABLE {_quoted(table)} AS SELECT {selected} "
+        "FROM read_json($file, format = 'newline_delimited', columns = $types, maximum_object_size = $size)",
+        {"file": _unglobbed(file), "types": read_as, "size": max(16 * MIB, 4 * longest + 1)},
+    )
+    file.unlink()
+
+
+_READ_AS = {"TIMESTAMP": "DOUBLE"}
+
+
+def _write(file: Path, columns: Sequence[Column]) -> int:
+    keys = [f"{place:x}" for place in range(len(columns))]
+    rows = zip(*(_fitting(column) for column in columns), strict=True)
+    longest = 0
+    # Half of a surrogate pair, which a model can send, is no valid text to DuckDB.
+    with file.open("w", encoding="utf-8", errors="replace") as stream:
+        while some := list(islice(rows, _ROWS_AT_ONCE)):
+            lines = [_ENCODER.encode(dict(zip(keys, row, strict=True))) for row in some]
+            longest = max(longest, *map(len, lines))
+            stream.write("\n".join(lines) + "\n")
+    return longest
+
+
+def _fitting(column: Column) -> Iterable[Any]:
+    """A cell of the wrong type is unknown, as the analysis reads it, and never fails the load."""
+    if column.type in ("DOUBLE", "BIGINT"):
+        return (_number(cell) for cell in column.cells)
+    if column.type == "BOOLEAN":
+        return (bool(cell) if cell in (True, False) else None for cell in column.cells)
+    return column.cells
+
+
+def _number(cell: Any) -> float | None:
+    if isinstance(cell, float):
+        return cell if math.isfinite(cell) else None
+    return int(cell) if isinstance(cell, int) else None
+
+
+def _converted(column: str, kind: str) -> str:
+    return f"make_timestamp(CAST({column} * 1e6 AS BIGINT))" if kind == "TIMESTAMP" else column
+
+
+def _distinct_names(columns: Sequence[Column]) -> list[str]:
+    """SQL ignores case, so a later column whose name is taken gains an underscore."""
+    names: dict[str, str] = {}
+    for column in columns:
+        name = column.name.replace("\0", "").encode(errors="replace").decode() or "_"
+        while name.lower() in names:
+            name += "_"
+        names[name.lower()] = name
+    return list(names.values())
+
+
+def _quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def _unglobbed(file: Path) -> str:
+    return "".join(f"[{character}]" if character in "*?[" else character for character in str(file))

@@ -1,0 +1,241 @@
+"""The public tables, column by column. docs/sql.md describes them."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from operator import attrgetter
+from typing import Any
+
+from specdsl.analysis.evaluate import episode_values
+
+from specdsl.plan import expressions
+from specdsl.plan.analysis import Treatment
+from specdsl.plan.base import Cell
+from specdsl.plan.episodes import CALL_COLUMNS, Episode, metered_columns
+from specdsl.plan.model import Plan
+from specdsl.report import formatting
+from specdsl.report.record import RunRecord
+from specdsl.report.standing import events, run_statuses, versions
+from specdsl.report.summary import criteria_met
+from specdsl.report.wording import Writer
+from specdsl_runtime.store.loading import Column, inferred
+
+_TYPES = {"bool": "BOOLEAN", "number": "DOUBLE", "money": "DOUBLE", "duration": "DOUBLE", "text": "VARCHAR"}
+_COUNT_TYPES = {**_TYPES, "number": "BIGINT"}  # what the meter counts is whole
+_GROUP = {"name": "VARCHAR", "amended": "BOOLEAN", "group_label": "VARCHAR", "key": "JSON"}
+_FIGURES = {
+    **dict.fromkeys(("value", "lower", "upper", "p", "p_adjusted"), "DOUBLE"),
+    "n": "BIGINT",
+    "reason": "VARCHAR",
+}
+
+
+def tables(record: RunRecord, *, outcomes: bool) -> Iterator[tuple[str, list[Column]]]:
+    """Without `outcomes`, the tables keep their keys, statuses and spend, and nothing that was measured."""
+    statuses = _statuses(record) if outcomes else [row.status for row in record.data.episodes]
+    missing = record.registered.plan.analysis.missing
+    treated: dict[Cell, Treatment] = {"error": missing.error, "limit": missing.limit}
+    counting = {"finished", *(status for status, how in treated.items() if how.action != "exclude")}
+    counted = [status in counting for status in statuses]
+    scores = [treated[status].scores if status in treated else {} for status in statuses]
+    episodes = [row.episode for row in record.data.episodes]
+    standing = [Column("status", "VARCHAR", statuses), Column("counted", "BOOLEAN", counted)]
+    measured = _measured(record, scores) if outcomes else []
+    yield "episodes", [*_keys(record.plan, episodes), *standing, *measured, *_context(record)]
+    yield "attempts", _attempts(record)
+    yield "calls", _calls(record)
+    yield "steps", _steps(record, counted, outcomes=outcomes)
+    yield "probes", _probes(record)
+    yield "events", _events(record, outcomes=outcomes)
+    yield (
+        "estimates",
+        _from_rows({**_GROUP, **_FIGURES, "secondary": "BOOLEAN"}, _estimates(record, outcomes)),
+    )
+    decided = {"outcome": "VARCHAR", "criteria": "JSON", "say": "VARCHAR", "reason": "VARCHAR"}
+    yield "claims", _from_rows(_GROUP | decided, _claims(record, outcomes))
+
+
+def _statuses(record: RunRecord) -> Sequence[Cell]:
+    if record.registered.results is not None:
+        return run_statuses(record)
+    status = expressions.Column(type="text", name="status")
+    return episode_values(record.registered.plan, record.data, {"status": status})["status"]
+
+
+def _from_rows(types: Mapping[str, str], rows: Iterable[Sequence[Any]]) -> list[Column]:
+    held = list(rows)
+    return [Column(name, kind, [row[at] for row in held]) for at, (name, kind) in enumerate(types.items())]
+
+
+def _attributes(types: Mapping[str, str], things: Sequence[Any]) -> list[Column]:
+    return [Column(name, kind, map(attrgetter(name), things)) for name, kind in types.items()]
+
+
+def _entries(name: str, rows: Sequence[Mapping[str, Any]]) -> list[Any]:
+    return [row.get(name) for row in rows]
+
+
+def _keys(plan: Plan, episodes: Sequence[Episode | None]) -> list[Column]:
+    def cells(name: str) -> list[Cell]:
+        return [episode.key(name) if episode else None for episode in episodes]
+
+    levels: dict[str, list[Cell]] = {}
+    for stage in plan.design.stages:
+        for name, factor in stage.factors.items():
+            levels.setdefault(name, []).extend(factor.levels)
+    return [
+        *(Column(name, "VARCHAR", cells(name)) for name in ("episode", "stage", "arm")),
+        *(Column(name, inferred(name, levels[name]).type, cells(name)) for name in sorted(levels)),
+        Column("task", "VARCHAR", cells("task")),
+        Column("seed", "BIGINT", cells("seed")),
+    ]
+
+
+def _measured(record: RunRecord, scores: Sequence[Mapping[str, Cell]]) -> list[Column]:
+    plan = record.plan
+    values = [
+        {**row.values, **scored} if scored else row.values
+        for row, scored in zip(record.data.episodes, scores, strict=True)
+    ]
+    types = {name: _TYPES[kind] for name, kind in plan.design.measures.items()}
+    types |= dict.fromkeys(plan.analysis.judges, "VARCHAR")
+    columns = [Column(name, kind, _entries(name, values)) for name, kind in types.items()]
+    for name, cells in episode_values(plan, record.data, plan.analysis.columns).items():
+        kind = plan.analysis.columns[name].type
+        columns.append(inferred(name, cells) if kind == "any" else Column(name, _TYPES[kind], cells))
+    return columns
+
+
+def _context(record: RunRecord) -> list[Column]:
+    """What the meter, the schedule and the task file add to each episode."""
+    design, rows = record.plan.design, record.data.episodes
+    values = [row.values for row in rows]
+    taken = {*design.measures, *record.plan.analysis.columns}
+    metered = {name: kind for name, kind in metered_columns(design.models).items() if name not in taken}
+    lets, fields = [row.episode.lets for row in rows], [row.episode.task.fields for row in rows]
+    let_names = sorted(
+        {name for stage in design.stages for one in stage.schedule.batches for name in one.lets}
+    )
+    field_names = sorted({name for stage in design.stages for task in stage.tasks for name in task.fields})
+    return [
+        *(Column(name, _COUNT_TYPES[kind], _entries(name, values)) for name, kind in metered.items()),
+        *(inferred(name, _entries(name, lets)) for name in let_names),
+        Column("batch", "BIGINT", [row.episode.batch for row in rows]),
+        *(inferred(f"task.{name}", _entries(name, fields)) for name in field_names),
+    ]
+
+
+def _keys_of(record: RunRecord, ids: Sequence[str | None]) -> list[Column]:
+    """An amendment may have dropped an episode from the plan; its spend still names it."""
+    known = {
+        row.episode.id: row.episode for data in (record.registered.data, record.data) for row in data.episodes
+    }
+    _, *keys = _keys(record.plan, [known.get(one or "") for one in ids])
+    return [Column("episode", "VARCHAR", ids), *keys]
+
+
+def _attempts(record: RunRecord) -> list[Column]:
+    types = {
+        "attempt": "BIGINT",
+        "status": "VARCHAR",
+        "started": "TIMESTAMP",
+        "duration": "DOUBLE",
+        "error": "VARCHAR",
+    }
+    return [*_keys_of(record, [one.episode for one in record.attempts]), *_attributes(types, record.attempts)]
+
+
+def _calls(record: RunRecord) -> list[Column]:
+    calls = record.calls
+    types = {
+        "attempt": "BIGINT",
+        "purpose": "VARCHAR",
+        "role": "VARCHAR",
+        "state": "VARCHAR",
+        "used": "BOOLEAN",
+        "time": "TIMESTAMP",
+        "reserved": "DOUBLE",
+    }
+    usage = [call.columns for call in calls]
+    return [
+        *_attributes({"id": "BIGINT"}, calls),
+        *_keys_of(record, [call.episode for call in calls]),
+        *_attributes(types, calls),
+        *(
+            Column(name, _COUNT_TYPES[kind], _entries(name, usage))
+            for name, kind in CALL_COLUMNS.items()
+            if name not in types
+        ),
+        *_attributes({"error": "VARCHAR"}, calls),
+    ]
+
+
+def _steps(record: RunRecord, counted: Sequence[bool], *, outcomes: bool) -> list[Column]:
+    held = list(zip(record.data.episodes, counted, strict=True)) if outcomes else []
+    steps = [step for row, _ in held for step in row.steps]
+    declared = {
+        name: _TYPES[kind]
+        for stage in record.plan.design.stages
+        for name, kind in stage.environment.step_columns.items()
+    }
+    own = [Column(name, kind, _entries(name, steps)) for name, kind in declared.items()]
+    own += [
+        inferred(name, _entries(name, steps))
+        for name in sorted({name for step in steps for name in step} - set(declared))
+    ]
+    added = [
+        *_keys(record.plan, [row.episode for row, _ in held for _ in row.steps]),
+        Column("counted", "BOOLEAN", [counts for row, counts in held for _ in row.steps]),
+        Column("step", "BIGINT", [place for row, _ in held for place in range(1, len(row.steps) + 1)]),
+    ]
+    # As in the language, a step's own column hides its episode's.
+    hidden = {column.name for column in own} - {"episode"}
+    return [*(column for column in added if column.name not in hidden), *own]
+
+
+def _probes(record: RunRecord) -> list[Column]:
+    readings = events(record, "probe")
+    details = [event.detail for event in readings]
+    types = {
+        "name": "VARCHAR",
+        "moment": "VARCHAR",
+        "stage": "VARCHAR",
+        "batch": "BIGINT",
+        "output": "JSON",
+        "error": "VARCHAR",
+    }
+    return [
+        *_attributes({"n": "BIGINT", "time": "TIMESTAMP"}, readings),
+        *(Column(name, kind, _entries(name, details)) for name, kind in types.items()),
+    ]
+
+
+def _events(record: RunRecord, *, outcomes: bool) -> list[Column]:
+    hidden = () if outcomes else ("observed", "criteria", "outcome")
+    details = (
+        {name: value for name, value in event.detail.items() if name not in hidden} for event in record.events
+    )
+    types = {"n": "BIGINT", "time": "TIMESTAMP", "type": "VARCHAR"}
+    return [*_attributes(types, record.events), Column("detail", "JSON", details)]
+
+
+def _group(name: str, amended: bool, by: Sequence[str], key: Sequence[Cell]) -> tuple[Any, ...]:
+    return name, amended, formatting.group(by, key) or None, dict(zip(by, key, strict=True)) or None
+
+
+def _estimates(record: RunRecord, outcomes: bool) -> Iterator[tuple[Any, ...]]:
+    for amended, version in enumerate(versions(record)):
+        for name, result in version.results.estimates.items() if outcomes and version.results else ():
+            for figures in result.groups:
+                found = (getattr(figures, field) for field in _FIGURES)
+                yield *_group(name, bool(amended), result.by, figures.key), *found, result.secondary
+
+
+def _claims(record: RunRecord, outcomes: bool) -> Iterator[tuple[Any, ...]]:
+    for amended, version in enumerate(versions(record)):
+        if not outcomes or version.results is None:
+            continue
+        writer = Writer(version.plan, version.results)
+        for name, result in version.results.claims.items():
+            for decision in result.groups:
+                said = writer.say(result.by, decision).text or None
+                group = _group(name, bool(amended), result.by, decision.key)
+                yield *group, decision.outcome, criteria_met(decision), said, decision.reason

@@ -1,0 +1,75 @@
+"""Pairs of episodes that differ in a yes-or-no outcome which a paired estimate reads."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import combinations, compress
+
+from specdsl.analysis.evaluate import episode_values
+from specdsl.plan.analysis import Estimate, PythonValue
+from specdsl.plan.base import Cell
+from specdsl.plan.episodes import Episode
+from specdsl.plan.expressions import Aggregate, Apply, Column, Expr, Result, children, walk
+from specdsl.plan.spelling import spell
+from specdsl.report.record import Version
+
+
+def discordant_pairs(version: Version) -> list[tuple[str, str, str]]:
+    """Both episodes' ids, and how they differ."""
+    if version.results is None:
+        return []
+    analysis = version.plan.analysis
+    let_names = {spell(expr): name for name, expr in analysis.columns.items()}
+    comparisons = {
+        (
+            estimate.selection.across,
+            estimate.selection.qualifiers,
+            estimate.selection.stages,
+            spell(outcome),
+        ): outcome
+        for estimate in analysis.estimates.values()
+        if estimate.selection.pair and estimate.selection.table == "episodes"
+        for outcome in _outcomes(estimate)
+    }
+    values = episode_values(version.plan, version.data, {key[-1]: expr for key, expr in comparisons.items()})
+    episodes = [row.episode for row in version.data.episodes]
+    found: dict[tuple[str, str], str] = {}
+    for across, qualifiers, stages, text in comparisons:
+        matched: dict[tuple[Cell, ...], list[tuple[Episode, Cell]]] = defaultdict(list)
+        for episode, value in compress(zip(episodes, values[text], strict=True), version.results.counted):
+            if value is not None and episode.stage in stages and str(episode.key(across)) in qualifiers:
+                matched[_apart_from(episode, across)].append((episode, value))
+        for (left, one), (right, other) in (
+            pair for both in matched.values() for pair in combinations(both, 2)
+        ):
+            if one != other:
+                winner = (left if one else right).key(across)
+                found.setdefault((left.id, right.id), f"{let_names.get(text, text)} only in {winner}")
+    return [(left, right, how) for (left, right), how in found.items()]
+
+
+def _apart_from(episode: Episode, across: str) -> tuple[Cell, ...]:
+    names = ("stage", "arm", "task", "seed", *episode.levels)
+    return tuple(episode.key(name) for name in names if name != across)
+
+
+def _outcomes(estimate: Estimate) -> Iterator[Expr]:
+    read = [] if isinstance(estimate.value, PythonValue) else [estimate.value]
+    for expr in (*read, *(estimate.test.arguments if estimate.test else ())):
+        yield from _one_sided(expr)
+
+
+def _one_sided(expr: Expr) -> Iterator[Expr]:
+    """The largest bool parts that read a single arm, as expressions over any one episode."""
+    nodes = list(walk(expr))
+    sides = {node.qualifier for node in nodes if isinstance(node, Column) and node.qualifier}
+    if expr.type == "bool" and len(sides) == 1 and not any(isinstance(n, Aggregate | Result) for n in nodes):
+        yield _unqualified(expr)
+    else:
+        for child in expr.arguments if isinstance(expr, Aggregate) else children(expr):
+            yield from _one_sided(child)
+
+
+def _unqualified(expr: Expr) -> Expr:
+    if isinstance(expr, Apply):
+        return expr.model_copy(update={"arguments": tuple(map(_unqualified, expr.arguments))})
+    return expr.model_copy(update={"qualifier": None}) if isinstance(expr, Column) else expr

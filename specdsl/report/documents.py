@@ -1,0 +1,60 @@
+"""The files that leave the lab. They depend on the record alone, so that `verify` can render them again."""
+
+import json
+from dataclasses import replace
+from typing import Any
+
+from jinja2 import nodes
+
+from specdsl.report import text
+from specdsl.report.explorer import explorer_data
+from specdsl.report.parts import Code
+from specdsl.report.record import RunRecord
+from specdsl.report.sandbox import environment, render, tidy
+from specdsl.report.sections.notices import Notice
+from specdsl.report.standing import mask_for
+from specdsl.report.summary import analysis_json
+from specdsl.report.view import Verdict, build_verdict
+from specdsl.report.wording import Writer
+
+MARKDOWN, PAGE = "verdict.md.j2", "verdict.html.j2"
+
+
+def render_documents(record: RunRecord) -> dict[str, bytes]:
+    """Each document, by its path in the run folder."""
+    verdict, summary = build_verdict(record), analysis_json(record)
+    shared = {"verdict": verdict, "analysis": summary, "authored": ""}
+    documents = {
+        "RESULTS.md": _render(record, MARKDOWN, verdict, shared),
+        "RESULTS.html": _render(record, PAGE, verdict, {**shared, "explorer": explorer_data(record)}),
+        "analysis.json": json.dumps(summary, indent=2, allow_nan=False) + "\n",
+    }
+    encoded = {name: document.encode() for name, document in documents.items()}
+    return encoded | {figure.path: figure.svg for figure in verdict.figures()}
+
+
+def _render(record: RunRecord, ours: str, verdict: Verdict, context: dict[str, Any]) -> str:
+    path = record.plan.analysis.report.template
+    if path is None or not verdict.decided or (".htm" in path.rpartition("/")[2].lower()) != (ours == PAGE):
+        return render(ours, **context)
+    try:
+        return _render_theirs(record, path, ours, context)
+    except Exception as fault:  # a template can raise anything, and the verdict stands without it
+        line = ("The template ", Code(path), f" was not used: {type(fault).__name__}: {fault}")
+        notices = [*verdict.notices, mask_for(record).deep(Notice("Template failed", line))]
+        return render(ours, **{**context, "verdict": replace(verdict, notices=notices)})
+
+
+def _render_theirs(record: RunRecord, path: str, ours: str, context: dict[str, Any]) -> str:
+    """A template that extends ours fills its blocks; any other becomes a section. Neither drops a claim."""
+    mask, sandbox = mask_for(record), environment(html=ours == PAGE)
+    tree = sandbox.parse(record.blob(record.plan.files[path].digest).decode("utf-8-sig"))
+    results = record.registered.results
+    estimates = Writer(record.registered.plan, results).estimates if results else {}
+    output = text.plain(sandbox.from_string(tree).render({**estimates, "estimates": estimates, **context}))
+    output = mask.markup(output) if ours == PAGE else mask(output)
+    if tree.find(nodes.Extends) is None:
+        return render(ours, **{**context, "authored": output})
+    if record.plan_hash not in output:
+        raise ValueError(f'it must extend "{ours}"')
+    return output if ours == PAGE else tidy(output)

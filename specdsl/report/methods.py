@@ -1,0 +1,109 @@
+"""An estimate's rows, interval and test in words, for the verdict and the pre-registration alike."""
+
+from specdsl.plan.analysis import Estimate, Interval, Missing, PythonValue, Selection, Test, Treatment
+from specdsl.plan.model import Plan
+from specdsl.plan.spelling import spell, spell_keys
+from specdsl.report import formatting
+from specdsl.report.parts import Code, Line, Span, joined, spans
+
+_INTERVALS = {
+    "bootstrap": "percentile bootstrap",
+    "wilson": "Wilson score interval",
+    "clopper_pearson": "Clopper-Pearson interval",
+    "tango": "Tango score interval",
+    "newcombe": "Newcombe interval",
+    "t": "t interval",
+}
+_TESTS = {
+    "mcnemar": "McNemar test",
+    "fisher": "Fisher's exact test",
+    "binomial": "exact binomial test",
+    "t_test": "t test",
+    "wilcoxon": "Wilcoxon test",
+    "sign_flip": "sign-flip test",
+    "trend": "Cochran-Armitage trend test",
+    "bootstrap_test": "bootstrap test",
+}
+_SIDES = {"two_sided": "two-sided", "less": "one-sided (less)", "greater": "one-sided (greater)"}
+_ADJUSTMENTS = {"holm": "Holm", "bonferroni": "Bonferroni", "bh": "Benjamini-Hochberg"}
+
+
+def percent(share: float) -> str:
+    return f"{formatting.key(share * 100)}%"
+
+
+def describe_estimate(plan: Plan, name: str) -> tuple[Span, ...]:
+    estimate = plan.analysis.estimates[name]
+    sentences: list[Line] = [(_value(estimate), " over ", *describe_rows(plan, estimate.selection))]
+    if estimate.by:
+        sentences[0] = (*spans(sentences[0]), ", for each ", Code(spell_keys(estimate.by)))
+    if estimate.interval:
+        sentences.append(_interval(estimate.interval))
+    if estimate.test:
+        sentences.append(_test(estimate.test))
+    for family_name, family in plan.analysis.families.items():
+        if name in family.members:
+            sentences.append((f"{_ADJUSTMENTS[family.adjust]} adjustment in the family ", Code(family_name)))
+    if estimate.independent:
+        sentences.append("The author declares the repeats of a task to be independent")
+    return (*joined(sentences, ". "), ".")
+
+
+def describe_rows(plan: Plan, selection: Selection) -> tuple[Span, ...]:
+    described: list[Span]
+    if selection.source is not None:
+        described = ["the rows of the source ", Code(selection.source)]
+    else:
+        prefix = "" if selection.table == "episodes" else f"the {selection.table} of "
+        described = [f"{prefix}{selection.rows} episodes"]
+        if len(plan.design.stages) > 1:
+            described += [" in ", *joined(Code(stage) for stage in selection.stages)]
+    if selection.pair:
+        described += [", paired by ", Code(spell_keys(selection.pair))]
+    if selection.where is not None:
+        described += [", where ", Code(spell(selection.where))]
+    return tuple(described)
+
+
+def describe_missing(missing: Missing) -> list[Line]:
+    lines: list[Line] = [
+        ("An episode that ends in ", Code("error"), *_treatment(missing.error)),
+        ("One that reaches its own budget (", Code("limit"), ")", *_treatment(missing.limit)),
+    ]
+    if missing.valid is not None:
+        lines.append(("An episode is ", Code("invalid"), " unless ", Code(spell(missing.valid)), "."))
+    never = joined((Code("cut"), Code("invalid")))
+    lines.append(
+        ("Episodes that are ", *never, " or ", Code("not_run"), " never count, and are not filled in.")
+    )
+    return lines
+
+
+def _treatment(treatment: Treatment) -> tuple[Span, ...]:
+    if treatment.action == "score":
+        scores = (Code(f"{name} = {formatting.key(value)}") for name, value in treatment.scores.items())
+        return (" counts, scored as ", *joined(scores), ".")
+    return (" is left out." if treatment.action == "exclude" else " counts, with what it had reported.",)
+
+
+def _value(estimate: Estimate) -> Code:
+    value = estimate.value
+    return Code(f'python("{value.entry}")' if isinstance(value, PythonValue) else spell(value))
+
+
+def _interval(interval: Interval) -> Line:
+    described: list[Span] = [f"Interval: {percent(float(interval.level))} {_INTERVALS[interval.method]}"]
+    if interval.cluster:
+        described += [", clustered by ", Code(spell_keys(interval.cluster))]
+    if interval.strata:
+        described += [" within ", Code(spell_keys(interval.strata))]
+    if interval.draws is not None:
+        described.append(f", {interval.draws:,} draws, seed {interval.seed}")
+    return tuple(described)
+
+
+def _test(test: Test) -> Line:
+    variant = ("mid-p " if test.midp else "exact ") if test.method == "mcnemar" else ""
+    named = f"Test: {_SIDES[test.alternative]} {variant}{_TESTS[test.method]}"
+    arguments = joined(Code(spell(argument)) for argument in test.arguments)
+    return (named, " of ", *arguments) if arguments else named

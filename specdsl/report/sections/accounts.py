@@ -1,0 +1,154 @@
+"""Where every planned episode and every dollar went."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import get_args
+
+from specdsl.plan.episodes import Status
+from specdsl.report import formatting
+from specdsl.report.formatting import counted, money, number
+from specdsl.report.methods import describe_missing
+from specdsl.report.parts import Bullets, Code, Figure, Heading, Line, Paragraph, Part, Strong, grid, joined
+from specdsl.report.plots import spend_plot
+from specdsl.report.record import CallRecord, CapUse, RunRecord, Version
+from specdsl.report.standing import events, version_statuses
+
+_MOST_CAUSES = 20
+_TOKEN_COLUMNS = ("input_tokens", "cached_tokens", "output_tokens")
+
+
+def denominators(version: Version) -> list[Part]:
+    tallies: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
+    counts = version.results.counted if version.results else [False] * len(version.data.episodes)
+    for row, status, counts_too in zip(version.data.episodes, version_statuses(version), counts, strict=True):
+        tally = tallies[row.episode.stage, row.episode.arm]
+        tally["planned"] += 1
+        tally[status] += 1
+        tally["counted"] += counts_too
+    total = sum(tallies.values(), Counter())
+    statuses = [status for status in get_args(Status) if status != "running" or total[status]]
+    columns = ["planned", *statuses, *(["counted"] if version.results else [])]
+    staged = len(version.plan.design.stages) > 1
+    rows: list[list[Line]] = [
+        [stage if staged else "", arm, *(number(tally[column]) for column in columns)]
+        for (stage, arm), tally in tallies.items()
+    ]
+    if len(rows) > 1:
+        rows.append(["", Strong("all"), *(number(total[column]) for column in columns)])
+    return [grid(["Stage", "Arm", *columns], rows), Bullets(describe_missing(version.plan.analysis.missing))]
+
+
+def mishaps(record: RunRecord) -> list[Part]:
+    """Errors, retries and replies cut short: what a denominator alone hides."""
+    parts: list[Part] = []
+    arms = {row.episode.id: row.episode.arm for row in record.data.episodes}
+    failed = {row.episode.id for row in record.data.episodes if row.status == "error"}
+    causes = {one.episode: one.error for one in record.attempts if one.episode in failed and one.error}
+    by_cause: dict[str, list[str]] = defaultdict(list)
+    for episode in (episode for episode in arms if episode in failed):
+        by_cause[causes.get(episode) or "no cause was recorded"].append(episode)
+    if by_cause:
+        commonest = sorted(by_cause.items(), key=lambda item: -len(item[1]))[:_MOST_CAUSES]
+        rows: list[list[Line]] = [
+            [cause, number(len(hit)), _tallied([arms[episode] for episode in hit]), Code(hit[0])]
+            for cause, hit in commonest
+        ]
+        columns, rest = ["Cause", "Episodes", "By arm", "First"], "The attempts table has them all."
+        parts += [Heading("Errors by cause"), grid(columns, rows, total=len(by_cause), rest=rest)]
+    notes = _interruptions(record, arms)
+    return parts + ([Heading("Retries and truncation"), Bullets(notes)] if notes else [])
+
+
+def spend(record: RunRecord) -> list[Part]:
+    parts: list[Part] = [Paragraph(spend_sentence(record))]
+    if record.caps:
+        parts.append(grid(["Budget", "Measure", "Cap", "Used", "Share", "Note"], [*map(_cap, record.caps)]))
+    if svg := spend_plot(record):
+        parts.append(Figure("Spend over time", svg))
+    return parts + ([Heading("Calls"), _usage(record)] if record.calls else [])
+
+
+def spend_sentence(record: RunRecord) -> str:
+    spent = record.spend
+    if not (spent.calls or spent.unsettled):
+        return "No model was called, and nothing was spent."
+    caps = [cap.cap for cap in record.caps if cap.measure == "cost" and cap.budget == "study"]
+    sentence = f"Spent {money(spent.cost, caps)}" + (f" of a {money(caps[0])} cap" if caps else "")
+    sentence += f", on {counted(spent.calls, 'call')} and {counted(spent.tokens, 'token')}."
+    if spent.unsettled:
+        sentence += f" Up to {money(spent.unsettled)} more is unsettled: calls whose fate is unknown."
+    return sentence
+
+
+def _tallied(names: Sequence[str]) -> str:
+    return formatting.series([f"{name} {number(count)}" for name, count in sorted(Counter(names).items())])
+
+
+def _interruptions(record: RunRecord, arms: dict[str, str]) -> list[Line]:
+    notes: list[Line] = []
+    truncated = [
+        arms.get(call.episode or "", call.purpose)
+        for call in record.calls
+        if call.columns.get("truncated") and call.purpose != "ping" and (call.used or call.purpose == "judge")
+    ]
+    if truncated:
+        replies = counted(len(truncated), "reply was", "replies were")
+        notes.append((f"{replies} truncated at ", Code("max_tokens"), f" ({_tallied(truncated)})."))
+    endings = Counter(attempt.status for attempt in record.attempts)
+    for status in ("retried", "interrupted"):
+        if endings[status]:
+            notes.append(f"{counted(endings[status], 'attempt was', 'attempts were')} {status}.")
+    if refused := sum(call.state == "released" for call in record.calls):
+        notes.append(f"{counted(refused, 'call')} got an error reply, which costs nothing.")
+    if diverged := sorted({str(event.detail["episode"]) for event in events(record, "diverge")}):
+        left = f"{counted(len(diverged), 'resumed episode')} left the recorded replies and went on live: "
+        notes.append(left + formatting.series(diverged) + ".")
+    return notes
+
+
+def _cap(cap: CapUse) -> list[Line]:
+    style = {"cost": "money", "time": "duration"}.get(cap.measure)
+    shown = (
+        number(amount, "money" if style == "money" else "duration" if style else "plain", [cap.cap])
+        for amount in (cap.cap, cap.used)
+    )
+    share = number(cap.used / cap.cap, "percent") if cap.cap else ""
+    return [
+        Code(cap.budget),
+        cap.measure,
+        *shown,
+        share,
+        Strong("stopped here", "unsure") if cap.reached else "",
+    ]
+
+
+def _usage(record: RunRecord) -> Part:
+    # Cost by arm is often the very outcome, so arms are pooled until there is a verdict.
+    arms = (
+        {row.episode.id: row.episode.arm for row in record.data.episodes} if record.registered.results else {}
+    )
+    groups: dict[tuple[str, str], list[CallRecord]] = defaultdict(list)
+    for call in record.calls:
+        if call.state == "settled":
+            scope = (
+                arms.get(call.episode or "", "episodes") if call.purpose == "episode" else f"({call.purpose})"
+            )
+            groups[scope, call.role].append(call)
+    rows: list[list[Line]] = [
+        [
+            scope,
+            role,
+            joined(Code(model) for model in sorted({str(call.columns.get("model")) for call in calls})),
+            number(len(calls)),
+            *(number(_total(calls, column)) for column in _TOKEN_COLUMNS),
+            money(_total(calls, "cost")),
+        ]
+        for (scope, role), calls in sorted(groups.items(), key=lambda item: (item[0][0][:1] == "(", item[0]))
+    ]
+    columns = ["Arm", "Role", "Model returned", "Calls", "Input tokens", "Of those, cached", "Output tokens"]
+    return grid([*columns, "Cost"], rows, keep_empty=True)
+
+
+def _total(calls: Sequence[CallRecord], column: str) -> float:
+    return math.fsum(float(call.columns.get(column) or 0) for call in calls)

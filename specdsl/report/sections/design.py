@@ -1,0 +1,75 @@
+"""What was registered to run: stages, arms, models and environments."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from specdsl.plan.design import Stage
+from specdsl.plan.model import Plan
+from specdsl.plan.prices import Price
+from specdsl.plan.spelling import spell
+from specdsl.report import formatting
+from specdsl.report.formatting import counted
+from specdsl.report.parts import Code, Facts, Heading, Line, Part, grid, joined
+from specdsl.report.values import spell_value
+
+
+def design(plan: Plan) -> list[Part]:
+    return [*stages(plan), *conditions(plan)]
+
+
+def stages(plan: Plan) -> list[Part]:
+    parts: list[Part] = []
+    for stage in plan.design.stages:
+        parts += [Heading(("Stage ", Code(stage.name)))] if len(plan.design.stages) > 1 else []
+        parts.append(_stage(stage))
+    return parts
+
+
+def conditions(plan: Plan) -> list[Part]:
+    """The models, and how each arm and level departs from them."""
+    rows: list[list[Line]] = [
+        [("model ", Code(role)), settings(given)] for role, given in plan.design.models.items()
+    ]
+    if len(plan.design.arms) > 1 or plan.design.arms[0].overrides:
+        rows += [
+            [("arm ", Code(arm.name)), settings(arm.overrides) or "no changes"] for arm in plan.design.arms
+        ]
+    levels = {
+        f"{name} = {level}": overrides
+        for stage in plan.design.stages
+        for name, factor in stage.factors.items()
+        for level, overrides in factor.overrides.items()
+    }
+    rows += [[("level ", Code(level)), settings(given) or "no changes"] for level, given in levels.items()]
+    return [Heading("Models and arms"), grid(["What", "Settings"], rows)] if rows else []
+
+
+def settings(given: Mapping[str, Any]) -> Line:
+    written = ((name, value) for name, value in given.items() if value not in (None, "", [], {}))
+    return joined(Code(f"{name} = {_setting(value)}") for name, value in written)
+
+
+def _setting(value: Any) -> str:
+    if not (isinstance(value, Mapping) and set(value) == set(Price.model_fields)):
+        return spell_value(value, quoted=True)
+    rates = value["rates"]
+    return f"${rates['input']} in, ${rates['output']} out for a million tokens"
+
+
+def _stage(stage: Stage) -> Facts:
+    seeds = formatting.series([str(seed) for seed in stage.seeds])
+    environment = stage.environment
+    items: list[tuple[str, Line]] = [
+        ("Opens only if", ("the gate ", Code(stage.after), " passes") if stage.after else ""),
+        ("Size", f"{counted(len(stage.tasks), 'task')}; {counted(len(stage.seeds), 'seed')} ({seeds})"),
+        ("Arms", joined(Code(arm) for arm in stage.arms)),
+        *(
+            (f"Factor {name}", formatting.series([formatting.key(level) for level in factor.levels]))
+            for name, factor in stage.factors.items()
+        ),
+        ("Omitted", Code(spell(stage.omit)) if stage.omit else ""),
+        ("Environment", (Code(environment.kind), f", revision {environment.revision}")),
+        ("Its settings", settings(environment.settings)),
+        ("Overrides", settings(stage.overrides)),
+    ]
+    return Facts([(label, line) for label, line in items if line])

@@ -1,0 +1,98 @@
+"""Estimates with their methods, and the author's tables and plots."""
+
+from collections.abc import Mapping
+
+from specdsl.analysis.results import EstimateResult, Figures, Results, TableResult
+from specdsl.plan.analysis import Estimate, Table
+from specdsl.plan.base import Cell
+from specdsl.plan.expressions import Column, Key
+from specdsl.plan.model import Plan
+from specdsl.plan.spelling import spell
+from specdsl.report import formatting
+from specdsl.report.methods import describe_estimate, describe_rows, percent
+from specdsl.report.parts import MOST_ROWS, Code, Figure, Heading, Line, Paragraph, Part, grid
+from specdsl.report.plots import draw_plots
+from specdsl.report.scales import Scale, unit_style
+from specdsl.report.text import Mask
+
+
+def estimates(plan: Plan, results: Results, scales: Mapping[str, Scale]) -> list[Part]:
+    parts: list[Part] = []
+    for name, result in sorted(results.estimates.items(), key=lambda item: item[1].secondary):
+        parts += [
+            Heading((Code(name), " (secondary)") if result.secondary else Code(name)),
+            _figures_grid(plan.analysis.estimates[name], result, scales[name]),
+            Paragraph(describe_estimate(plan, name)),
+        ]
+    if any(result.secondary for result in results.estimates.values()):
+        parts.insert(0, Paragraph("A secondary estimate is one that no claim or gate reads."))
+    return parts
+
+
+def tables(plan: Plan, results: Results) -> list[Part]:
+    parts: list[Part] = []
+    for name, result in results.tables.items():
+        table = plan.analysis.tables[name]
+        parts.append(Heading(Code(name)))
+        if not result.shown:
+            condition = Code(spell(table.when) if table.when else "when")
+            why = f" is undefined: {result.reason}" if result.reason else " does not hold."
+            parts.append(Paragraph(("Not shown, since its condition ", condition, why)))
+            continue
+        parts += [_table_grid(table, result)] if result.rows else []
+        rows = describe_rows(plan, table.selection)
+        parts.append(Paragraph(("From " if result.rows else "No rows among ", *rows, ".")))
+        parts += [Paragraph(result.reason)] if result.reason else []
+    return parts
+
+
+def plots(plan: Plan, results: Results, mask: Mask, *, prefix: str = "") -> list[Part]:
+    drawn = draw_plots(plan, results, mask)
+    parts: list[Part] = []
+    for place, (name, plot) in enumerate(plan.analysis.plots.items(), 1):
+        if name in drawn:
+            stem = name if mask(name) == name else f"withheld-{place}"
+            parts.append(Figure(plot.title or name, drawn[name], f"plots/{prefix}{stem}.svg"))
+        else:
+            reason = results.plots[name].reason if name in results.plots else None
+            parts.append(Paragraph((Code(name), f" was not drawn: {reason or 'it has no data'}.")))
+    return parts
+
+
+def _figures_grid(estimate: Estimate, result: EstimateResult, scale: Scale) -> Part:
+    level = f"{percent(float(estimate.interval.level))} interval" if estimate.interval else "Interval"
+    size = "Pairs (n)" if estimate.selection.pair else "Rows (n)"
+    columns = [*result.by, "Value", level, "p", "Adjusted p", size, "Clusters", "Note"]
+    rows = [_figures_row(estimate, figures, scale) for figures in result.groups[:MOST_ROWS]]
+    return grid(columns, rows, total=len(result.groups), rest="analysis.json has them all.")
+
+
+def _figures_row(estimate: Estimate, figures: Figures, scale: Scale) -> list[Line]:
+    zero_width = "The interval has zero width, so rules read its bounds as undefined."
+    return [
+        *map(formatting.key, figures.key),
+        scale.show(figures.value),
+        scale.interval(figures) if estimate.interval or figures.lower is not None else "",
+        scale.show(figures.p, "p") if estimate.test or figures.p is not None else "",
+        "" if figures.p_adjusted is None else scale.show(figures.p_adjusted, "p"),
+        formatting.number(figures.n),
+        "" if figures.clusters is None else formatting.number(figures.clusters),
+        figures.reason or (zero_width if figures.zero_width else ""),
+    ]
+
+
+def _table_grid(table: Table, result: TableResult) -> Part:
+    known = {key.name: key for key in (*table.by, *table.columns)}
+    keys = [known.get(name) for name in result.columns]
+    rows = [
+        [_cell(key, cell) for key, cell in zip(keys, row, strict=True)] for row in result.rows[:MOST_ROWS]
+    ]
+    rest = "results.duckdb holds the rows that it is made from."
+    return grid(result.columns, rows, total=len(result.rows), rest=rest, keep_empty=True)
+
+
+def _cell(key: Key | None, cell: Cell) -> str:
+    style = unit_style(key.value) if key else "plain"
+    if key and isinstance(key.value, Column) and (style == "plain" or cell is None):
+        return formatting.key(cell)
+    return formatting.cell(cell, style)

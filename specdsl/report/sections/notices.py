@@ -1,0 +1,77 @@
+"""What a reader must know before any finding."""
+
+from dataclasses import dataclass, field
+
+from specdsl.analysis.layout import SCRIPTED, settings_for
+from specdsl.report import formatting
+from specdsl.report.formatting import counted
+from specdsl.report.parts import Line, Tone
+from specdsl.report.record import RunRecord
+from specdsl.report.sections.provenance import follows
+from specdsl.report.standing import events
+
+
+@dataclass(frozen=True)
+class Notice:
+    title: str
+    line: Line
+    tone: Tone = field(default="unsure", compare=False)
+
+
+def notices(record: RunRecord) -> list[Notice]:
+    found = [*_status(record), *_origin(record), *_amendments(record)]
+    return found + ([Notice("Successor", line, "neutral")] if (line := follows(record)) else [])
+
+
+def _status(record: RunRecord) -> list[Notice]:
+    reason = f"{record.reason.rstrip('.')}. " if record.reason else ""
+    held = "Outcomes are held back until the run closes."
+    match record.status:
+        case "aborted":
+            return [Notice("Aborted", f"{reason}This run supports no claim; this is its record.", "bad")]
+        case "paused":
+            return [Notice("Paused", reason + held)]
+        case "running":
+            return [Notice("Not finished", held)]
+        case "stopped":
+            return [Notice("Stopped early", f"{reason}Episodes that did not finish are not filled in.")]
+    return []
+
+
+def _origin(record: RunRecord) -> list[Notice]:
+    found = []
+    if roles := _scripted_roles(record):
+        played = f"A script, not a language model, gave replies as {formatting.series(roles)}. "
+        found.append(Notice("Scripted", played + "Such results and costs say nothing about a real model."))
+    if any(stage.environment.kind == "imported" for stage in record.plan.design.stages):
+        files = sorted({str(event.detail["file"]) for event in events(record, "import")})
+        origin = (
+            f"These results were made elsewhere and imported from {formatting.series(files) or 'a file'}. "
+        )
+        found.append(Notice("Imported", origin + "specdsl did not run them, and they may predate the plan."))
+    return found
+
+
+def _scripted_roles(record: RunRecord) -> list[str]:
+    roles: set[str] = set()
+    for plan, data in ((record.plan, record.data), (record.registered.plan, record.registered.data)):
+        cells = {
+            (row.episode.stage, row.episode.arm, row.episode.batch, *row.episode.levels.values()): row.episode
+            for row in data.episodes
+        }
+        for episode in cells.values():
+            settings = settings_for(plan.design, episode)
+            roles |= {role for role in plan.design.models if settings[role].get("name") == SCRIPTED}
+    return sorted(roles)
+
+
+def _amendments(record: RunRecord) -> list[Notice]:
+    if record.amended is not None:
+        order = (
+            "The plan was changed after the run began. The registered result leads, and the amended one is "
+        )
+        return [Notice("Amended", order + "post hoc. See Deviations.")]
+    if record.deviations:
+        listed = f"{counted(len(record.deviations), 'change is', 'changes are')} listed under Deviations. "
+        return [Notice("Amended", listed + "The analysis is the registered one.", "neutral")]
+    return []

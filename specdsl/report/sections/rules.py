@@ -1,0 +1,210 @@
+"""Claims and gates: the outcome reached, and each criterion beside its bar."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from specdsl.analysis.results import Coverage, Criterion, Decision, Observation, RuleResult
+from specdsl.plan.base import Cell
+from specdsl.plan.expressions import Constant
+from specdsl.plan.rules import Rule
+from specdsl.plan.spelling import spell
+from specdsl.report import formatting
+from specdsl.report.formatting import Style
+from specdsl.report.parts import Bullets, Code, Heading, Line, Paragraph, Part, Strong, Tone, grid, joined
+from specdsl.report.scales import P_FIELDS, Scale, comparisons, constant_number, result_in, unit_style
+from specdsl.report.wording import Writer
+
+MOST_GROUPS = 100
+_MOST_LISTED = 12
+_TONES: dict[str, Tone] = {
+    "supported": "good",
+    "pass": "good",
+    "not_supported": "bad",
+    "fail": "bad",
+    "not_testable": "unsure",
+}
+_MET = {True: Strong("yes", "good"), False: Strong("no", "bad"), None: Strong("undefined", "unsure")}
+
+
+@dataclass(frozen=True)
+class Finding:
+    """What a reader may take from one claim, or from one group of it."""
+
+    name: str
+    group: str
+    label: str
+    wording: str
+    notes: tuple[Line, ...]
+    tone: Tone = field(compare=False)
+
+    @property
+    def heading(self) -> Line:
+        return (Code(self.name), f" ({self.group}): " if self.group else ": ", self.label)
+
+
+def outcome_label(outcome: str) -> Strong:
+    if outcome in _TONES:
+        return Strong(outcome.replace("_", " "), _TONES[outcome])
+    return Strong(outcome)
+
+
+def findings(rules: Mapping[str, Rule], results: Mapping[str, RuleResult], writer: Writer) -> list[Finding]:
+    found = []
+    for name, result in results.items():
+        for decision in result.groups[:MOST_GROUPS]:
+            wording, label = writer.say(result.by, decision), outcome_label(decision.outcome)
+            notes = [_explanation(decision), *waivers(rules[name])]
+            if wording.fault:
+                notes.append(f"The registered wording could not be filled in ({wording.fault}).")
+            group = formatting.group(result.by, decision.key)
+            found.append(Finding(name, group, label.text, wording.text, tuple(notes), label.tone))
+        if len(result.groups) > MOST_GROUPS:
+            rest = formatting.counted(len(result.groups) - MOST_GROUPS, "more group")
+            found.append(Finding(name, rest, "see analysis.json", "", (), "neutral"))
+    return found
+
+
+def criteria(
+    rules: Mapping[str, Rule], results: Mapping[str, RuleResult], scales: Mapping[str, Scale]
+) -> list[Part]:
+    parts: list[Part] = []
+    for name, result in results.items():
+        parts += [_heading(name, result), _criteria_grid(rules[name], result, scales)]
+    return parts
+
+
+def gates(
+    rules: Mapping[str, Rule], results: Mapping[str, RuleResult], scales: Mapping[str, Scale], writer: Writer
+) -> list[Part]:
+    parts: list[Part] = []
+    for name, result in results.items():
+        notes: list[Line] = []
+        for decision in result.groups[:MOST_GROUPS]:
+            notes += filter(None, (decision.reason, writer.say(result.by, decision).text))
+        notes += waivers(rules[name])
+        parts += [_heading(name, result), _criteria_grid(rules[name], result, scales)]
+        parts += [Bullets(notes)] if notes else []
+    return parts
+
+
+def registered_rules(rules: Mapping[str, Rule], kind: str) -> list[Part]:
+    """The rules alone, for a run that has no outcomes."""
+    parts: list[Part] = []
+    for name, rule in rules.items():
+        rows: list[list[Line]] = [
+            [Code(one), "assume", Code(spell(expr))] for one, expr in rule.assume.items()
+        ]
+        rows += [[Code(one), "require", Code(spell(expr))] for one, expr in rule.require.items()]
+        rows += [
+            [Code(outcome.name), "outcome", Code(spell(outcome.when)) if outcome.when else "otherwise"]
+            for outcome in rule.outcomes
+        ]
+        parts += [Heading((f"{kind} ", Code(name))), grid(["Criterion", "Kind", "Bar"], rows)]
+        parts += [Paragraph(waiver) for waiver in waivers(rule)]
+    return parts
+
+
+def _heading(name: str, result: RuleResult) -> Heading:
+    if result.by:
+        return Heading((Code(name), f", for each {formatting.series(result.by)}"))
+    return Heading((Code(name), ": ", outcome_label(result.groups[0].outcome)))
+
+
+def waivers(rule: Rule) -> list[Line]:
+    return [
+        ("Waived in the plan, so not checked: ", Code(name), f". {why}") for name, why in rule.waive.items()
+    ]
+
+
+def _explanation(decision: Decision) -> Line:
+    reached = ("The outcome is ", Code(decision.outcome))
+    required = [one for one in decision.criteria if one.kind == "require"]
+    failed = [Code(one.name) for one in required if one.met is False]
+    if decision.outcome == "not_supported" and failed:
+        tail = f" {'was' if len(failed) == 1 else 'were'} not met. That alone does not show the opposite."
+        cause = (" ", _sentence(decision.reason)) if decision.reason else ()
+        return (*reached, ": ", *joined(failed), tail, *cause)
+    if decision.reason:
+        return (*reached, ": ", decision.reason.rstrip(".") + ".")
+    if decision.outcome == "not_testable":
+        return (*reached, ": the data cannot decide it either way.")
+    if any(one.kind == "outcome" and one.met for one in decision.criteria):
+        return (*reached, ", the first in the registered order whose condition holds.")
+    if decision.outcome == "supported" and required:
+        return (*reached, ": every registered requirement was met.")
+    return (*reached, ", since no earlier outcome's condition holds.")
+
+
+def _sentence(text: str) -> str:
+    return f"({text.rstrip('.')}.)"
+
+
+def _criteria_grid(rule: Rule, result: RuleResult, scales: Mapping[str, Scale]) -> Part:
+    rows: list[list[Line]] = []
+    for decision in result.groups[:MOST_GROUPS]:
+        group: Line = ""
+        if result.by:
+            group = (formatting.group(result.by, decision.key), ": ", outcome_label(decision.outcome))
+        own = [_criterion(one, scales) for one in decision.criteria]
+        own += [_coverage(rule, decision.coverage)] if decision.coverage else []
+        rows += [[group if place == 0 else "", *row] for place, row in enumerate(own)]
+    return grid(["Group", "Criterion", "Bar", "Observed", "Met"], rows, rest="analysis.json has them all.")
+
+
+def _criterion(criterion: Criterion, scales: Mapping[str, Scale]) -> list[Line]:
+    seen: list[Line] = [
+        (Code(spell(one.expr)), " is ", _observed(one, criterion, scales))
+        if len(criterion.observed) > 1 or isinstance(one.value, Mapping) or not _is_side(one, criterion)
+        else _observed(one, criterion, scales)
+        for one in criterion.observed
+    ]
+    seen += [criterion.reason] if criterion.reason else []
+    name = (f"{criterion.kind} ", Code(criterion.name))
+    return [name, Code(spell(criterion.expr)), joined(seen, "; "), _MET[criterion.met]]
+
+
+def _is_side(observation: Observation, criterion: Criterion) -> bool:
+    return observation.expr == criterion.expr or any(
+        side == observation.expr for side, _ in comparisons(criterion.expr)
+    )
+
+
+def _observed(observation: Observation, criterion: Criterion, scales: Mapping[str, Scale]) -> str:
+    others = [other for side, other in comparisons(criterion.expr) if side == observation.expr]
+    bars = [bar for other in others if (bar := constant_number(other)) is not None]
+    # Where two observed values are compared, each keeps to its own side of their midpoint.
+    for other in criterion.observed:
+        if other.expr in others and isinstance(other.value, float) and isinstance(observation.value, float):
+            bars.append((other.value + observation.value) / 2)
+    written = (other.style for other in others if isinstance(other, Constant) and other.style)
+    style: Style = next(written, unit_style(observation.expr))
+    if (result := result_in(observation.expr)) and result.field != "n":
+        scale = scales[result.estimate]
+        is_p = result.field in P_FIELDS
+        style, bars = ("p", [*bars, *scale.p_bars]) if is_p else (scale.style, [*bars, *scale.bars])
+    return _values(observation.value, style, bars)
+
+
+def _values(value: Cell | Mapping[tuple[Cell, ...], Cell], style: Style, bars: list[float]) -> str:
+    if not isinstance(value, Mapping):
+        return formatting.cell(value, style, bars)
+    return formatting.series(
+        [
+            f"{formatting.cell(cell, style, bars)} ({', '.join(map(formatting.key, key))})"
+            for key, cell in value.items()
+        ],
+        _MOST_LISTED,
+    )
+
+
+def _coverage(rule: Rule, coverage: tuple[Coverage, ...]) -> list[Line]:
+    least = float(rule.min_counted)
+    several_stages = len({one.stage for one in coverage}) > 1
+    shares = [
+        (f"{one.stage} " if several_stages else "")
+        + f"{one.arm} {formatting.number(one.counted)} of {formatting.number(one.planned)}"
+        for one in sorted(coverage, key=lambda one: one.enough)
+    ]
+    bar = f"{formatting.key(least * 100)}% of planned episodes count in each arm"
+    met = _MET[all(one.enough for one in coverage)]
+    return [("assume ", Code("min_counted")), bar, formatting.series(shares, _MOST_LISTED), met]

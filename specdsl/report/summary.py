@@ -1,0 +1,122 @@
+"""analysis.json: the verdict for programs."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+from specdsl.analysis.results import Decision, EstimateResult, Figures, RuleResult
+from specdsl.plan.episodes import FINAL_STATUSES
+from specdsl.report.record import Deviation, RunRecord, Version
+from specdsl.report.standing import mask_for, run_statuses
+from specdsl.report.text import Mask
+from specdsl.report.wording import Writer
+
+Json = dict[str, Any]
+
+
+def analysis_json(record: RunRecord) -> Json:
+    mask = mask_for(record)
+    statuses = Counter(run_statuses(record))
+    statuses["not_run"] += statuses.pop("running", 0)
+    spend = record.spend
+    return {
+        "study": mask(record.name),
+        "plan_hash": record.plan_hash,
+        "design_hash": record.design_hash,
+        "journal_head": record.journal_head,
+        "status": record.status,
+        **({"reason": mask(record.reason)} if record.reason else {}),
+        "episodes": {"planned": statuses.total(), **{status: statuses[status] for status in FINAL_STATUSES}},
+        "spend": {
+            "cost": spend.cost,
+            "unsettled": spend.unsettled,
+            "calls": spend.calls,
+            "tokens": spend.tokens,
+        },
+        **_findings(record.registered, mask),
+        **({"amended": _findings(record.amended, mask)} if record.amended else {}),
+        "deviations": [_deviation(deviation, mask) for deviation in record.deviations],
+    }
+
+
+def _findings(version: Version, mask: Mask) -> Json:
+    results = version.results
+    if results is None:
+        return {"estimates": {}, "gates": {}, "claims": {}}
+    writer = Writer(version.plan, results)
+    estimates = {name: _estimate(found, mask) for name, found in results.estimates.items()}
+    return {
+        "estimates": mask.names(estimates),
+        "gates": _rules(results.gates, writer, mask),
+        "claims": _rules(results.claims, writer, mask),
+    }
+
+
+def _grouped(result: EstimateResult | RuleResult, entries: list[Json], mask: Mask) -> Json:
+    if not result.by:
+        return entries[0]
+    keys = (mask.deep(list(group.key)) for group in result.groups)
+    groups = [{"key": key, **entry} for key, entry in zip(keys, entries, strict=True)]
+    return {"by": mask.deep(list(result.by)), "groups": groups}
+
+
+def _estimate(result: EstimateResult, mask: Mask) -> Json:
+    return _grouped(result, [_figures(figures, mask) for figures in result.groups], mask)
+
+
+def _figures(figures: Figures, mask: Mask) -> Json:
+    found = {
+        field: value if (value := getattr(figures, field)) is None or math.isfinite(value) else None
+        for field in ("value", "lower", "upper", "p", "p_adjusted")
+    }
+    entry: Json = {**found, "n": figures.n}
+    if figures.reason or found["value"] is None:
+        entry["reason"] = mask(figures.reason or "the value is not a finite number")
+    if figures.zero_width:
+        entry["zero_width"] = True
+    return entry
+
+
+def _rules(rules: Mapping[str, RuleResult], writer: Writer, mask: Mask) -> Json:
+    def entries(result: RuleResult) -> list[Json]:
+        return [_decision(group, writer.say(result.by, group).text, mask) for group in result.groups]
+
+    return mask.names({name: _grouped(result, entries(result), mask) for name, result in rules.items()})
+
+
+def criteria_met(decision: Decision) -> dict[str, bool | None]:
+    criteria: dict[str, bool | None] = {}
+    for criterion in decision.criteria:
+        # An outcome's name may repeat: it holds if any of its conditions does.
+        both = (criteria.get(criterion.name, False), criterion.met)
+        criteria[criterion.name] = True if any(both) else None if None in both else False
+    return criteria
+
+
+def _decision(decision: Decision, wording: str, mask: Mask) -> Json:
+    undefined = (f"{one.name}: {one.reason}" for one in decision.criteria if one.met is None and one.reason)
+    reason = decision.reason or "; ".join(undefined)
+    return {
+        "outcome": decision.outcome,
+        "criteria": mask.names(criteria_met(decision)),
+        **({"say": mask(wording)} if wording else {}),
+        **({"reason": mask(reason)} if reason else {}),
+    }
+
+
+def _deviation(deviation: Deviation, mask: Mask) -> Json:
+    return {
+        "kind": deviation.kind,
+        "reason": mask(deviation.reason),
+        "by": mask(deviation.by),
+        "episodes_seen": deviation.episodes_seen,
+        "cost_seen": deviation.cost_seen,
+        "looks": deviation.looks,
+        "before_data": deviation.before_data,
+        "plan_hash": deviation.plan_hash,
+        "changes": [
+            {name: value if name == "kind" else mask.deep(value) for name, value in change.items()}
+            for change in deviation.changes
+        ],
+    }

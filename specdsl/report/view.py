@@ -1,0 +1,161 @@
+"""The one view of a run that the Markdown, the page and the terminal all print."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from specdsl.analysis.results import Results
+from specdsl.report import formatting
+from specdsl.report.parts import Code, Facts, Figure, Line, Paragraph, Section
+from specdsl.report.plots import claims_forest
+from specdsl.report.record import RunRecord, Version
+from specdsl.report.scales import estimate_scales
+from specdsl.report.sections import accounts, conduct, design, estimates, provenance, rules
+from specdsl.report.sections.notices import Notice, notices
+from specdsl.report.sections.rules import Finding
+from specdsl.report.standing import mask_for, run_statuses
+from specdsl.report.text import Mask
+from specdsl.report.wording import Writer
+
+_NOTHING = Section("", ())
+_MOST_CAUTIONS = 50
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    """What one plan's analysis found."""
+
+    claims: Sequence[Finding] = ()
+    cautions: Sequence[Line] = ()
+    forest: Figure | None = None
+    criteria: Section = _NOTHING
+    estimates: Section = _NOTHING
+    denominators: Section = _NOTHING
+    gates: Section = _NOTHING
+    tables: Section = _NOTHING
+    plots: Section = _NOTHING
+
+    @property
+    def sections(self) -> list[Section]:
+        return [self.criteria, self.estimates, self.denominators, self.gates, self.tables, self.plots]
+
+
+@dataclass(frozen=True)
+class Verdict:
+    title: str
+    question: str
+    status: str = field(compare=False)
+    facts: Facts
+    notices: Sequence[Notice]
+    registered: Outcomes
+    amended: Outcomes | None
+    guards: Section
+    probes: Section
+    spend: Section
+    deviations: Section
+    history: Section
+    design: Section
+    registration: Section
+    provenance: Section
+    verification: Section
+
+    @property
+    def decided(self) -> bool:
+        return self.status in ("complete", "stopped")
+
+    @property
+    def contents(self) -> list[Section]:
+        criteria, estimates, denominators, gates, tables, plots = self.registered.sections
+        findings = (criteria, estimates, denominators, gates, self.guards, self.probes, self.spend)
+        record = (self.design, self.history, self.registration, self.provenance, self.verification)
+        return [section for section in (*findings, self.deviations, tables, plots, *record) if section]
+
+    def figures(self) -> list[Figure]:
+        sections = [outcomes.plots for outcomes in (self.registered, self.amended) if outcomes]
+        return [part for section in sections for part in section.parts if isinstance(part, Figure)]
+
+
+def build_verdict(record: RunRecord) -> Verdict:
+    """Every text in it is already masked."""
+    mask, plan = mask_for(record), record.registered.plan
+    registered = _outcomes(record.registered, mask)
+    denominators = [*registered.denominators.parts, *accounts.mishaps(record)]
+    amended = record.amended if record.amended and record.amended.results else None
+    notes = [Paragraph(plan.study.notes)] if plan.study.notes else []
+    verdict = Verdict(
+        title=plan.study.title or record.name,
+        question=plan.study.question,
+        status=record.status,
+        facts=_facts(record),
+        notices=notices(record),
+        registered=replace(registered, denominators=Section("Denominators", denominators)),
+        amended=_outcomes(amended, mask, post_hoc=True) if amended else None,
+        guards=Section("Guards", conduct.guards(record)),
+        probes=Section("Probe snapshots", conduct.probes(record)),
+        spend=Section("Spend", accounts.spend(record)),
+        deviations=Section("Deviations", conduct.deviations(record)),
+        history=Section("History", conduct.history(record)),
+        design=Section("Registered design", [*notes, *design.design(plan)]),
+        registration=Section("Registration", provenance.registration(record)),
+        provenance=Section("Provenance", provenance.provenance(record)),
+        verification=Section("How to verify", provenance.verification(record)),
+    )
+    return mask.deep(verdict)
+
+
+def episodes_sentence(record: RunRecord) -> str:
+    tally = Counter(run_statuses(record))
+    others = [
+        f"{formatting.number(count)} {status}"
+        for status, count in sorted(tally.items())
+        if status != "finished"
+    ]
+    finished = f"{formatting.number(tally['finished'])} of {formatting.number(tally.total())} finished"
+    return f"{finished}; {formatting.series(others)}" if others else finished
+
+
+def caution_lines(results: Results) -> list[Line]:
+    lines: list[Line] = [(Code(one.subject), f": {one.message}") for one in results.cautions[:_MOST_CAUTIONS]]
+    more = len(results.cautions) - len(lines)
+    return lines + ([f"{formatting.counted(more, 'more warning')} not shown."] if more else [])
+
+
+def _facts(record: RunRecord) -> Facts:
+    study = record.registered.plan.study
+    items: list[tuple[str, Line]] = [
+        ("Study", (Code(record.name), f", in the series {study.series}" if study.series else "")),
+        ("Authors", formatting.series(study.authors, len(study.authors))),
+        ("Status", record.status),
+        ("Episodes", episodes_sentence(record)),
+        ("Spend", accounts.spend_sentence(record)),
+        ("Registration", provenance.registration_summary(record)),
+        ("Plan", Code(record.plan_hash)),
+    ]
+    return Facts([(label, line) for label, line in items if line])
+
+
+def _outcomes(version: Version, mask: Mask, *, post_hoc: bool = False) -> Outcomes:
+    plan, results, analysis = version.plan, version.results, version.plan.analysis
+    suffix = " (post hoc)" if post_hoc else ""
+    denominators = Section("Denominators" + suffix, accounts.denominators(version))
+    if results is None:
+        undecided = [
+            *rules.registered_rules(analysis.claims, "Claim"),
+            *rules.registered_rules(analysis.gates, "Gate"),
+        ]
+        return Outcomes(
+            criteria=Section("Registered rules, not decided here", undecided), denominators=denominators
+        )
+    scales, writer = estimate_scales(plan), Writer(plan, results)
+    forest = None if post_hoc else claims_forest(plan, results, mask)
+    return Outcomes(
+        claims=rules.findings(analysis.claims, results.claims, writer),
+        cautions=caution_lines(results),
+        forest=Figure("Each estimate that a claim reads, against its bar", forest) if forest else None,
+        criteria=Section("Criteria" + suffix, rules.criteria(analysis.claims, results.claims, scales)),
+        estimates=Section("Estimates" + suffix, estimates.estimates(plan, results, scales)),
+        denominators=denominators,
+        gates=Section("Gates" + suffix, rules.gates(analysis.gates, results.gates, scales, writer)),
+        tables=Section("Tables" + suffix, estimates.tables(plan, results)),
+        plots=Section("Plots" + suffix, estimates.plots(plan, results, mask, prefix="post-hoc-" * post_hoc)),
+    )
