@@ -28,8 +28,8 @@ _SCALES: dict[Type, dict[str, Decimal]] = {
     "number": {"": Decimal(1), "%": Decimal("0.01"), "$": Decimal(1)},
     "money": {"": Decimal(1), "$": Decimal(1)},
     "duration": {
-        unit: Decimal(seconds)
-        for unit, seconds in {"": 1, "ms": "0.001", "s": 1, "min": 60, "h": 3600, "d": 86400}.items()
+        unit: Decimal(str(seconds))
+        for unit, seconds in {"": 1, "ms": 0.001, "s": 1, "min": 60, "h": 3600, "d": 86400}.items()
     },
 }
 _EXPECTED: dict[Type, tuple[str, str]] = {
@@ -48,7 +48,7 @@ def parse_cell(cell: JsonValue, type: Type) -> Cell:
     if cell is None:
         return None
     if type == "text":
-        return as_text(cell) or None
+        return as_text(cell).encode(errors="replace").decode() or None
     if isinstance(cell, str):
         text = cell.strip()
         word = text.lower()

@@ -1,6 +1,6 @@
 """Rewrites numeric columns with a decimal point, so that each cell can be read on its own."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from specdsl.errors import InputError
 from specdsl.readers.cells import UNKNOWN
@@ -8,8 +8,10 @@ from specdsl.readers.names import ID_COLUMNS, show
 from specdsl.readers.numbers import Mark, Written, decimal_marks, split_number
 
 
-def settle_decimals(columns: dict[str, list[str]], place: Callable[[int], str], marks: set[Mark]) -> None:
-    """Respell the columns whose decimal mark is among `marks`.
+def settle_decimals(
+    columns: dict[str, list[str]], place: Callable[[int], str]
+) -> Iterator[tuple[str, Mark, list[str]]]:
+    """Each numeric column whose decimal mark is clear, with that mark and its cells respelt.
 
     `1,234` is read by the other numbers in its column, or else in its file. Where they do not tell, it
     stays as it is, and is an error when it is read as a number.
@@ -22,7 +24,7 @@ def settle_decimals(columns: dict[str, list[str]], place: Callable[[int], str], 
     in_file = set[Mark]().union(*shown.values())
     for name, numbers in numeric.items():
         evidence = shown[name] or in_file
-        if len(evidence) != 1 or not evidence <= marks:
+        if len(evidence) != 1:
             continue
         [mark] = evidence
         if mark == "," and shown[name] and (doubtful := _lone_point(numbers)):
@@ -32,7 +34,7 @@ def settle_decimals(columns: dict[str, list[str]], place: Callable[[int], str], 
                 "Write it without a thousands separator, and use one decimal mark throughout.",
             )
         respelt = {cell: number.respelt(mark) for cell, number in numbers.items()}
-        columns[name] = [respelt.get(cell, cell) for cell in columns[name]]
+        yield name, mark, [respelt.get(cell, cell) for cell in columns[name]]
 
 
 def _numbers(cells: list[str]) -> dict[str, Written]:

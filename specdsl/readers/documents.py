@@ -33,7 +33,16 @@ def is_json(text: str, name: str) -> bool:
     return PurePath(name).suffix.lower() in (".json", ".jsonl", ".ndjson") or bool(_OPENING.match(text))
 
 
-def top_level_values(text: str, name: str) -> list[Record]:
+def first_object(text: str, name: str) -> dict[str, Any]:
+    """The document, or the first row of a list or of JSON Lines. It is empty if that is no object."""
+    reader = _Reader(text, name)
+    if reader.peek() == "[":
+        reader.step()
+    first: dict[str, Any] = reader.value()[1] if reader.peek() == "{" else {}
+    return first
+
+
+def read_values(text: str, name: str) -> list[Record]:
     """One value for JSON, and one a line for JSON Lines."""
     reader = _Reader(text, name)
     values = []
@@ -51,7 +60,7 @@ def read_records(text: str, name: str) -> list[Record]:
         if reader.peek():
             raise reader.fault("there is more after the list has closed")
         return records
-    values = top_level_values(text, name)
+    values = read_values(text, name)
     if len(values) != 1 or not isinstance(values[0][1], dict) or name.lower().endswith(("jsonl", "ndjson")):
         return values
     return _unwrapped(values[0], reader)
@@ -111,7 +120,7 @@ class _Reader:
         """Each key of an object that is known to be valid. The caller reads its value."""
         for _ in self._entries("}"):
             key = self.value()[1]
-            self._step()
+            self.step()
             yield key
 
     def fault(self, problem: str, line: int | None = None) -> InputError:
@@ -121,16 +130,16 @@ class _Reader:
         )
 
     def _entries(self, closing: str) -> Iterator[None]:
-        self._step()
+        self.step()
         while self.peek() != closing:
             yield
             if self.peek() == ",":
-                self._step()
+                self.step()
             elif self.peek() != closing:
                 raise self.fault(f"a comma or {closing} is missing")
-        self._step()
+        self.step()
 
-    def _step(self) -> None:
+    def step(self) -> None:
         self.peek()
         self._move(self.position + 1)
 

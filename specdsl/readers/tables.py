@@ -1,7 +1,7 @@
 """The one reader of task files, result files and sources."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from pydantic import JsonValue
@@ -16,7 +16,6 @@ from specdsl.readers.cells import as_text, infer_type, parse_cell
 from specdsl.readers.decimals import settle_decimals
 from specdsl.readers.grids import Grid, is_header, tidy, to_columns
 from specdsl.readers.names import ID_COLUMNS, find_name, fold, show
-from specdsl.readers.numbers import Mark
 from specdsl.readers.text import check_rows, check_size, decode
 
 
@@ -28,6 +27,7 @@ class Table:
     columns: Mapping[str, Sequence[JsonValue]]
     lines: Sequence[int | str]
     origin: str  # "results.csv, line"
+    texts: Mapping[str, Sequence[JsonValue]] = field(default_factory=dict)  # as they were before respelling
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -42,11 +42,15 @@ class Table:
     def type_of(self, column: str) -> Type:
         return "text" if fold(column) in ID_COLUMNS else infer_type(self.columns[column])
 
+    def cells(self, column: str, type: Type) -> Sequence[JsonValue]:
+        """The cells to parse in this type: `1,000` is 1000 as a number, and stays as it is in text."""
+        return self.texts[column] if type == "text" and column in self.texts else self.columns[column]
+
     def values(self, column: str, type: Type) -> list[Cell]:
         """A column in one type. A cell that does not fit is an error that names its line."""
         values: list[Cell] = []
         try:
-            for cell in self.columns[column]:
+            for cell in self.cells(column, type):
                 values.append(parse_cell(cell, type))
         except InputError as error:
             place = f"{self.place(len(values))}, column {show(column)}"
@@ -63,7 +67,7 @@ def read_table(data: bytes, name: str) -> Table:
     """Results or a source. A nested JSON field is a column too: `{"a": {"b": 1}}` gives `a_b`."""
     content = _content(data, name)
     if isinstance(content, Grid):
-        return _from_grid(content, name, {".", ","})
+        return _from_grid(content, name)
     rows = [_flat(_object(record, name)) for record in content]
     return from_rows(rows, [line for line, _ in content], name, f"{name}, line")
 
@@ -104,14 +108,17 @@ def _content(data: bytes, name: str) -> Grid | list[documents.Record]:
     )
 
 
-def _from_grid(grid: Grid, name: str, marks: set[Mark]) -> Table:
+def _from_grid(grid: Grid, name: str) -> Table:
     if not grid.rows:
         raise InputError(f"{name} is empty", "It needs a header, and then its rows.")
     columns, lines = to_columns(grid)
     check_rows(len(lines), name)
-    table = Table(name, columns, lines, grid.origin)
-    settle_decimals(columns, table.place, marks)
-    return table
+    texts = {}
+    for column, mark, cells in settle_decimals(columns, lambda index: f"{grid.origin} {lines[index]}"):
+        if mark == "." or grid.delimiter == ",":  # there, "1,3" may as well be a list
+            texts[column] = columns[column]
+        columns[column] = cells
+    return Table(name, columns, lines, grid.origin, texts)
 
 
 def _object(record: documents.Record, name: str) -> dict[str, Any]:
@@ -149,9 +156,8 @@ def _task_table(data: bytes, name: str) -> Table:
         return from_rows(rows, [line for line, _ in content], name, f"{name}, line")
     if all(len(row) == 1 for row in content.rows) and (table := _id_list(content, name)) is not None:
         return table
-    # A task's text reaches the model, so "1,000" stays, and so does "1,3" where commas part the cells.
-    table = _from_grid(content, name, set() if content.delimiter == "," else {","})
-    columns = {column: [cell or None for cell in cells] for column, cells in table.columns.items()}
+    table = _from_grid(content, name)
+    columns = {column: [cell or None for cell in table.cells(column, "text")] for column in table.columns}
     return Table(name, columns, table.lines, table.origin)
 
 

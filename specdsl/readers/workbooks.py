@@ -8,7 +8,7 @@ from decimal import Decimal
 from typing import Any
 
 from specdsl.errors import InputError, SpecdslError
-from specdsl.readers.archives import damaged, open_zip
+from specdsl.readers.archives import Archive, damaged
 from specdsl.readers.grids import SAMPLE_ROWS, Grid, header_index
 from specdsl.readers.names import fold, show
 from specdsl.readers.text import SAVE_AS, check_rows, check_size
@@ -18,10 +18,10 @@ _FIXED = re.compile(r"(0+)(?:\.(0+))?")
 
 def read_grid(data: bytes, name: str) -> Grid:
     """The first visible sheet that holds a table."""
-    parts = open_zip(data, name).infolist()
-    if not any(part.filename.startswith("xl/") for part in parts):
+    parts = Archive(data, name).sizes
+    if not any(part.startswith("xl/") for part in parts):
         raise InputError(f"{name} is an archive, but not an xlsx workbook", SAVE_AS)
-    check_size(sum(part.file_size for part in parts), f"{name}, unpacked,")
+    check_size(sum(parts.values()), f"{name}, unpacked,")
     try:
         with warnings.catch_warnings(action="ignore"):
             sheets = _sheets(data, name)

@@ -1,0 +1,240 @@
+"""The `imported` environment: results that were made elsewhere, matched to the planned episodes."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path, PurePath
+from typing import Any, Literal
+
+from specdsl.analysis.layout import settings_for
+from specdsl.errors import InputError
+from specdsl.plan.base import Cell, Type
+from specdsl.plan.episodes import Episode
+from specdsl.plan.model import Plan
+from specdsl.readers.cells import UNKNOWN, as_text, parse_cell
+from specdsl.readers.harness import Results
+from specdsl.readers.matching import KEYS, Matcher, Wanted, column_for, no_column
+from specdsl.readers.names import fold, nearest, show
+from specdsl.readers.results import read_result_file
+from specdsl.readers.text import check_size, load
+
+_MOST_FAULTS = 10
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    status: Literal["finished", "error"]
+    measures: dict[str, Cell]
+    error: str = ""
+
+
+@dataclass(frozen=True)
+class ImportedFile:
+    path: str
+    format: str
+    data: bytes
+    rows: int
+    skipped: int
+
+
+@dataclass(frozen=True)
+class Imported:
+    outcomes: dict[str, Outcome]  # by episode id, in plan order; an episode with no row is absent
+    files: list[ImportedFile]
+
+
+@dataclass
+class _File:
+    """A result file, and the episodes that read it under each `columns` map."""
+
+    path: str
+    data: bytes
+    results: Results
+    readings: dict[tuple[tuple[str, str], ...], Wanted] = field(default_factory=dict)
+    skips_unplanned: bool = True
+
+
+@dataclass
+class _Faults:
+    """Bad rows, gathered so that one message can show several."""
+
+    first: list[InputError] = field(default_factory=list)
+    count: int = 0
+
+    @property
+    def full(self) -> bool:
+        return len(self.first) >= _MOST_FAULTS
+
+    def add(self, fault: InputError | None) -> None:
+        self.count += 1
+        if fault is not None and not self.full:
+            self.first.append(fault)
+
+    def check(self) -> None:
+        if not self.first:
+            return
+        lines = [fault.message for fault in self.first]
+        if self.count > len(lines):
+            lines.append(f"and {self.count - len(lines):,} more")
+        raise InputError("\n".join(lines), " ".join(dict.fromkeys(fault.hint for fault in self.first)))
+
+
+def read_results(plan: Plan, episodes: Sequence[Episode], folder: Path) -> Imported:
+    """Reads every file that these episodes name. Any bad row is an InputError, and then nothing is given."""
+    files = _gather(plan, episodes, folder)
+    optional = _optional_measures(plan, files)
+    faults = _Faults()
+    outcomes: dict[str, Outcome] = {}
+    read = []
+    for file in files:
+        table, format = file.results.table, file.results.format
+        skipped = _import(plan, file, optional, outcomes, faults)
+        read.append(ImportedFile(file.path, format, file.data, len(table), skipped))
+        read += [ImportedFile(path, format, data, 0, 0) for path, data in file.results.parts.items()]
+    faults.check()
+    return Imported({each.id: outcomes[each.id] for each in episodes if each.id in outcomes}, read)
+
+
+def _gather(plan: Plan, episodes: Sequence[Episode], folder: Path) -> list[_File]:
+    alike: dict[tuple[Any, ...], list[Episode]] = defaultdict(list)
+    for episode in episodes:  # a setting cannot depend on the task, except through its batch
+        alike[episode.stage, episode.arm, episode.seed, episode.batch, *episode.levels.values()].append(
+            episode
+        )
+    files: dict[tuple[PurePath, str], _File] = {}
+    for group in alike.values():
+        settings = settings_for(plan.design, group[0])["environment"]
+        path, format = as_text(settings["file"]), settings.get("format", "detect")
+        if (PurePath(path), format) not in files:
+            files[PurePath(path), format] = _open(folder, path, format)
+        file = files[PurePath(path), format]
+        columns = _columns(plan, settings.get("columns") or {})
+        wanted = file.readings.setdefault(tuple(sorted(columns.items())), Wanted(columns))
+        wanted.add(group, as_text(settings.get("label")).strip())
+        file.skips_unplanned &= settings.get("unplanned") == "skip"
+    return list(files.values())
+
+
+def _open(folder: Path, path: str, format: str) -> _File:
+    data_path = PurePath(path)
+    if _exists(folder / path / "results.json"):  # tau2's folder
+        data_path /= "results.json"
+        path = data_path.as_posix()
+
+    def simulations() -> dict[str, bytes]:
+        inside = data_path.parent / "simulations"
+        names = sorted((inside / file.name).as_posix() for file in (folder / inside).glob("[!.]*.json"))
+        parts, size = {}, 0
+        for name in names:
+            parts[name] = load(folder / name, name)
+            size += len(parts[name])
+            check_size(size, inside.as_posix())
+        return parts
+
+    data = load(folder / path, path)
+    return _File(path, data, read_result_file(data, path, format, simulations))
+
+
+def _exists(path: Path) -> bool:
+    try:
+        return path.is_file()
+    except OSError:
+        return False
+
+
+def _columns(plan: Plan, written: Mapping[str, Any]) -> dict[str, str]:
+    factors = [name for stage in plan.design.stages for name in stage.factors]
+    known = [*plan.design.measures, *KEYS, *factors, "status"]
+    for name, column in written.items():
+        if name not in known:
+            turned = isinstance(column, str) and column in known
+            meant = f'{column} = "{name}"' if turned else nearest(name, known)
+            raise InputError(
+                f"`columns` maps {show(name)}, which is not a measure, a key, a factor or `status`",
+                "Put the spec's name on the left, and the file's on the right."
+                + (f" Did you mean {show(meant)}?" if meant else ""),
+            )
+    return {name: as_text(column) for name, column in written.items()}
+
+
+def _optional_measures(plan: Plan, files: Sequence[_File]) -> dict[str, set[str]]:
+    """For each stage, the measures that none of its files holds and another stage may report."""
+    held: dict[str, set[str]] = defaultdict(set)
+    for file in files:
+        for wanted in file.readings.values():
+            found = {name for name in plan.design.measures if column_for(name, wanted, file.results.table)}
+            for stage in wanted.stages:
+                held[stage] |= found
+    all_imported = all(stage.environment.kind == "imported" for stage in plan.design.stages)
+    somewhere = set[str]().union(*held.values()) if all_imported else set(plan.design.measures)
+    return {stage: somewhere - own for stage, own in held.items()}
+
+
+def _import(
+    plan: Plan, file: _File, optional: Mapping[str, set[str]], outcomes: dict[str, Outcome], faults: _Faults
+) -> int:
+    """Adds the file's rows to `outcomes`, and gives the number that no episode asks for."""
+    table = file.results.table
+    unplanned = set(range(len(table)))
+    matchers = [Matcher(plan.design, file.results, wanted) for wanted in file.readings.values()]
+    for matcher, wanted in zip(matchers, file.readings.values(), strict=True):
+        rows = _Rows(plan.design.measures, file.results, wanted, optional)
+        taken: dict[str, int] = {}
+        for index, episode in matcher.matches():
+            unplanned.discard(index)
+            first = taken.setdefault(episode.id, index)
+            if first != index:
+                faults.add(None if faults.full else matcher.duplicate(index, first))
+            elif outcome := rows.outcome(index, faults):
+                outcomes[episode.id] = outcome
+    for index in () if file.skips_unplanned else sorted(unplanned):
+        faults.add(None if faults.full else matchers[0].unplanned(index, file.readings.values()))
+    return len(unplanned)
+
+
+class _Rows:
+    """Reads the status and the measures of a row."""
+
+    def __init__(
+        self, measures: Mapping[str, Type], results: Results, wanted: Wanted, optional: Mapping[str, set[str]]
+    ) -> None:
+        self.table = table = results.table
+        self.measures = measures
+        self.columns = {name: column_for(name, wanted, table) for name in measures}
+        for name, column in self.columns.items():
+            if column is None and len(table) and not all(name in optional[stage] for stage in wanted.stages):
+                raise no_column(table, name, f"the measure {show(name)}")
+        self.status = column_for("status", wanted, table) if "status" in wanted.columns else None
+        self.errors = table.columns.get("error") if results.format != "table" else None
+
+    def outcome(self, index: int, faults: _Faults) -> Outcome | None:
+        status = as_text(self.table.columns[self.status][index]).strip() if self.status else ""
+        if status and fold(status) == "not_run":
+            return None
+        error = as_text(self.errors[index]) if self.errors else ""
+        if not error and self.status and _marks_error(status, self.status):
+            error = f"{self.status} is {show(status)}"
+        # A row that failed often holds its message where a value would be.
+        measures = dict(self._values(index, _Faults() if error else faults))
+        if error:
+            return Outcome("error", measures, str(parse_cell(error, "text")))
+        return Outcome("finished", measures)
+
+    def _values(self, index: int, faults: _Faults) -> Iterator[tuple[str, Cell]]:
+        for name, type in self.measures.items():
+            column = self.columns[name]
+            try:
+                value = parse_cell(self.table.cells(column, type)[index], type) if column else None
+            except InputError as fault:
+                place = f"{self.table.place(index)}, column {show(column)}"
+                faults.add(InputError(f"{place}: {fault.message}", fault.hint))
+                value = None
+            yield name, value
+
+
+def _marks_error(status: str, column: str) -> bool:
+    """tau2's other endings, such as `agent_error`, are the agent's own failures, and count."""
+    word = fold(status)
+    if fold(column) in ("error", "errored", "is_error", "error_message", "exception"):
+        return status.lower() not in UNKNOWN and word not in ("false", "no", "0", "0_0", "ok")
+    return word in ("error", "errored", "infrastructure_error") or word.startswith("error_")

@@ -1,0 +1,219 @@
+"""Which planned episode each row of a result file belongs to."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+
+from specdsl.errors import InputError
+from specdsl.plan.base import Level, Type
+from specdsl.plan.design import Design
+from specdsl.plan.episodes import Episode
+from specdsl.readers.cells import as_text, fits, parse_cell
+from specdsl.readers.harness import Results
+from specdsl.readers.names import nearest, show, show_all
+from specdsl.readers.tables import Table
+
+KEYS = ("stage", "arm", "task", "seed")
+
+
+@dataclass
+class Wanted:
+    """The episodes that read one file through one `columns` map."""
+
+    columns: Mapping[str, str]
+    stages: dict[str, list[Episode]] = field(default_factory=dict)
+    labels: dict[str, str] = field(default_factory=dict)  # by episode id, where `label` is set
+
+    def add(self, episodes: Sequence[Episode], label: str) -> None:
+        self.stages.setdefault(episodes[0].stage, []).extend(episodes)
+        if label:
+            self.labels |= {episode.id: label for episode in episodes}
+
+    def value(self, episode: Episode, key: str) -> Level | None:
+        return self.labels.get(episode.id, episode.arm) if key == "arm" else episode.key(key)
+
+    def values(self, key: str) -> list[Level]:
+        found = (self.value(episode, key) for episodes in self.stages.values() for episode in episodes)
+        return [value for value in dict.fromkeys(found) if value is not None]
+
+
+def column_for(name: str, wanted: Wanted, table: Table) -> str | None:
+    """The column that `columns` gives a name, which must exist, or else the one that has the name."""
+    if name not in wanted.columns:
+        return table.find(name)
+    column = table.find(wanted.columns[name])
+    if column is None and len(table):
+        given = wanted.columns[name]
+        close = nearest(given, table.columns)
+        raise InputError(
+            f"{table.name} has no column {show(given)} (`columns` maps {show(name)} to it)",
+            (f"Did you mean {show(close)}? " if close else "") + _listing(table),
+        )
+    return column
+
+
+def no_column(table: Table, name: str, need: str) -> InputError:
+    close = nearest(name, table.columns)
+    example = close if close and close.isidentifier() else "..."
+    return InputError(
+        f"{table.name} has no column for {need}",
+        f'Add one, or say which it is: `columns = {{ {name} = "{example}" }}`. {_listing(table)}',
+    )
+
+
+def _listing(table: Table) -> str:
+    return f"Its columns are {show_all(table.columns, 40)}."
+
+
+@dataclass(frozen=True)
+class _KeyColumn:
+    name: str
+    values: list[Level | None]  # None where the cell is not a planned value
+
+    @property
+    def hits(self) -> int:
+        return len(self.values) - self.values.count(None)
+
+
+class Matcher:
+    def __init__(self, design: Design, results: Results, wanted: Wanted) -> None:
+        self.design, self.results, self.wanted = design, results, wanted
+        self.table = results.table
+        factors = sorted({name for stage in wanted.stages for name in design.stage(stage).factors})
+        found = {key: column for key in (*KEYS, *factors) if (column := self._best_column(key))}
+        self.keys = {key: column for key, column in found.items() if self._always_read(key, column)}
+        # A key that the plan has one of is read only if the file has several, to pick the planned rows.
+        for key, column in found.items():
+            if key not in self.keys and column.hits and self._tells_rows_apart(column):
+                self.keys[key] = column
+
+    def matches(self) -> Iterator[tuple[int, Episode]]:
+        """Each row that some episode asks for, in file order."""
+        if not len(self.table):
+            return
+        stages = [self._stage_matches(episodes) for episodes in self.wanted.stages.values()]
+        for index, candidates in enumerate(zip(*stages, strict=True)):
+            episodes = [episode for episode in candidates if episode is not None]
+            if len(episodes) > 1:
+                raise self._indistinct(*episodes[:2])
+            if episodes:
+                yield index, episodes[0]
+
+    def duplicate(self, index: int, first: int) -> InputError:
+        earlier = self.table.place(first).removeprefix(f"{self.table.name}, ")
+        differing = [
+            column
+            for column in self._spare_keys()
+            if self.table.columns[column][index] != self.table.columns[column][first]
+        ]
+        hint = "Keep one row for each episode."
+        if differing:
+            hint += (
+                f" These differ in {show_all(differing)}: plan them as seeds, as arms with a `label`, "
+                "or as a factor, and map the column in `columns` if its name differs."
+            )
+        return InputError(f"{self.table.place(index)}: {self._describe(index)} repeats {earlier}", hint)
+
+    def unplanned(self, index: int, readings: Iterable[Wanted]) -> InputError:
+        skipping = "To pass over rows that are not planned, set `unplanned = skip`."
+        for key, column in self.keys.items():
+            if column.values[index] is not None:
+                continue
+            planned = list(dict.fromkeys(value for wanted in readings for value in wanted.values(key)))
+            cell = self._text(column.name, index)
+            if _recogniser(planned)(cell) is None:
+                problem = f"the {key} {show(cell)} is not planned" if cell else f"the {key} is empty"
+                naming = ' An arm takes `environment.label = "..."` as its name in the file.'
+                return InputError(
+                    f"{self.table.place(index)}: {problem}",
+                    f"The plan has {show_all(planned, 6)}.{naming if key == 'arm' else ''} {skipping}",
+                )
+        return InputError(f"{self.table.place(index)}: {self._describe(index)} is not planned", skipping)
+
+    def _best_column(self, key: str) -> _KeyColumn | None:
+        named = column_for(key, self.wanted, self.table)
+        offered = () if key in self.wanted.columns else self.results.keys.get(key, ())
+        names = [name for name in offered if name in self.table.columns] or ([named] if named else [])
+        recognise = _recogniser(self.wanted.values(key)) if names else None
+        columns = [
+            _KeyColumn(name, [recognise(as_text(cell).strip()) for cell in self.table.cells(name, "text")])
+            for name in names
+            if recognise
+        ]
+        return max(columns, key=lambda column: column.hits, default=None)
+
+    def _always_read(self, key: str, column: _KeyColumn) -> bool:
+        if key in self.wanted.columns or len(self.wanted.values(key)) > 1:
+            return True
+        if self.results.format != "table":  # its columns are of our naming, not the author's
+            return (key == "arm" and bool(self.wanted.labels)) or (key == "task" and self._several("task"))
+        return key not in ("stage", "task", "seed") or self._several(key)
+
+    def _several(self, key: str) -> bool:
+        stages = self.design.stages
+        if key == "stage":
+            return len(stages) > 1
+        if key == "seed":
+            return len({seed for stage in stages for seed in stage.seeds}) > 1
+        return len({task.id for stage in stages for task in stage.tasks}) > 1
+
+    def _tells_rows_apart(self, column: _KeyColumn) -> bool:
+        rows = list(self._rows(self.table.cells(each.name, "text") for each in self.keys.values()))
+        return len(set(zip(rows, column.values, strict=True))) > len(set(rows))
+
+    def _rows(self, columns: Iterable[Sequence[object]]) -> Iterator[tuple[str, ...]]:
+        spelt = [list(map(str, cells)) for cells in columns]
+        return zip(*spelt, strict=True) if spelt else iter([()] * len(self.table))
+
+    def _stage_matches(self, episodes: Sequence[Episode]) -> list[Episode | None]:
+        keys = [key for key in self.keys if key in KEYS or key in episodes[0].levels]
+        planned: dict[tuple[Level | None, ...], Episode] = {}
+        for episode in episodes:
+            other = planned.setdefault(tuple(self.wanted.value(episode, key) for key in keys), episode)
+            if other is not episode:
+                raise self._indistinct(other, episode)
+        rows = zip(*(self.keys[key].values for key in keys), strict=True) if keys else [()] * len(self.table)
+        return [planned.get(row) for row in rows]
+
+    def _indistinct(self, one: Episode, other: Episode) -> InputError:
+        key = next(key for key in (*KEYS, *one.levels) if one.key(key) != other.key(key))
+        both = f"{show(one.key(key))} and {show(other.key(key))}"
+        if key in self.keys:
+            return InputError(
+                f"the arms {both} have the same name in {self.table.name}",
+                "Give each arm its own `environment.label`, or its own `environment.file`.",
+            )
+        return no_column(self.table, key, f"{show(key)}, which must tell {both} apart")
+
+    def _spare_keys(self) -> list[str]:
+        offered = [name for names in self.results.keys.values() for name in names]
+        usual = ("seed", "trial", "epoch", "run", "repeat", "stage", "model", "domain", "shard")
+        read = {column.name for column in self.keys.values()}
+        return [name for name in offered or usual if name in self.table.columns and name not in read]
+
+    def _text(self, column: str, index: int) -> str:
+        return as_text(self.table.cells(column, "text")[index]).strip()
+
+    def _describe(self, index: int) -> str:
+        parts = [f"{key} {show(self._text(column.name, index))}" for key, column in self.keys.items()]
+        return ", ".join(parts) or "this row"
+
+
+def _recogniser(planned: Collection[Level]) -> Callable[[str], Level | None]:
+    """From a cell to the planned value that it spells. Text must be the same; 2 may be `2.0`."""
+    by_text = {as_text(value): value for value in planned}
+    typed: dict[Type, dict[Level | None, Level]] = {
+        "bool": {value: value for value in planned if isinstance(value, bool)},
+        "number": {value: value for value in planned if not isinstance(value, bool | str)},
+    }
+
+    @cache
+    def recognise(cell: str) -> Level | None:
+        if cell in by_text:
+            return by_text[cell]
+        for type, values in typed.items():
+            if values and fits([cell], type):
+                return values.get(parse_cell(cell, type))
+        return None
+
+    return recognise
