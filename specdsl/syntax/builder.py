@@ -65,7 +65,8 @@ class Builder(Transformer[Token, Any]):
         return tuple(positional), tuple(keywords)
 
     def call(self, function: Name, *parts: Any) -> tree.Call:
-        _, (arguments, keywords), _, where, _, by, closer = parts
+        _, given, _, where, _, by, closer = parts
+        arguments, keywords = given or ((), ())
         return tree.Call(span_of(function, closer), function, arguments, keywords, where, by)
 
     def attribute(self, owner: Node, name: Name) -> tree.Attribute:
