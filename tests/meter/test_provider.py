@@ -215,6 +215,15 @@ def test_cache_injection_reaches_the_provider_and_leaves_the_request_alone(provi
     assert request == {"messages": HELLO}
 
 
+@pytest.mark.parametrize("name", ["claude-haiku-4-5", "claude-haiku-5-5"])
+@pytest.mark.parametrize(
+    "asked", [{"thinking": {"type": "enabled", "budget_tokens": 50_000}}, {"reasoning_effort": "high"}]
+)
+def test_asking_for_thought_does_not_raise_max_tokens(provider, name, asked):
+    send(provider, "anthropic", {"messages": HELLO, **asked}, name=name)
+    assert provider.requests[0].max_tokens == 2000
+
+
 def test_retry_after_in_each_spelling():
     assert retry_after({"retry-after-ms": "250", "retry-after": "1"}) == 0.25
     assert retry_after({"retry-after": formatdate(time() + 100, usegmt=True)}) == pytest.approx(100, abs=30)

@@ -161,20 +161,20 @@ def _write_blocks(reply: Reply) -> Iterator[Json]:
         yield {"type": "thinking", "thinking": message["reasoning_content"], "signature": ""}
     if text := reply.text or message.get("refusal"):
         yield {"type": "text", "text": text}
-    for call in reply.tool_calls:
+    for index, call in enumerate(reply.tool_calls):
         function = call["function"]
         yield {
             "type": "tool_use",
-            "id": call["id"],
+            "id": call.get("id") or f"toolu_{index}",
             "name": function["name"],
-            "input": _input(function["arguments"]),
+            "input": _input(function.get("arguments")),
         }
 
 
-def _input(arguments: str) -> Json:
+def _input(arguments: object) -> Json:
     """This format has no place for arguments that are not an object, so the tool sees none."""
     try:
-        found = json.loads(arguments)
+        found = json.loads(arguments) if isinstance(arguments, str) else arguments
     except (ValueError, RecursionError):
         return {}
     return found if isinstance(found, dict) else {}

@@ -6,12 +6,14 @@ call by what crossed the wire, and stop a second request there.
 """
 
 import asyncio
+import gc
 import json
 import logging
 import os
 import sys
 import warnings
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache
@@ -31,6 +33,10 @@ _SWITCHES = {
     "LITELLM_LOCAL_MODEL_COST_MAP": "True",
     "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "True",
     "LITELLM_MODE": "PRODUCTION",  # otherwise it loads any .env that it finds
+    # Stay on the transport that we watch.
+    "DISABLE_AIOHTTP_TRANSPORT": "False",
+    "LITELLM_HTTP2": "False",
+    "LITELLM_RUST": "False",
 }
 # Each of these would send a request that nothing was reserved for, or one that reports no usage.
 _NEVER_PASSED = frozenset(
@@ -91,11 +97,18 @@ async def _complete(arguments: dict[str, Any], exchange: Exchange) -> Any:
     try:
         # LiteLLM's timeout is for each read, so a reply that trickles would never meet it.
         async with asyncio.timeout(arguments["timeout"]):
-            return await litellm.acompletion(**arguments, logger_fn=exchange.announce)
+            with _unlogged():
+                return await litellm.acompletion(**arguments, logger_fn=exchange.announce)
     except Exception as error:
         return exchange.fault(error, arguments)
     finally:
         _EXCHANGE.reset(token)
+
+
+def _unlogged() -> AbstractContextManager[None]:
+    """Skip the costly log entry that LiteLLM builds after each call, if this release lets us."""
+    skip = getattr(sys.modules.get("litellm._internal_context"), "internal_sub_call", nullcontext)
+    return skip()
 
 
 def _arguments(model: ModelSetup, request: Mapping[str, Any]) -> dict[str, Any]:
@@ -131,6 +144,7 @@ def _litellm() -> Any:
     import litellm
     from litellm.llms.custom_httpx.aiohttp_transport import LiteLLMAiohttpTransport
 
+    gc.freeze()  # otherwise every full collection walks all that LiteLLM loaded
     litellm.disable_hf_tokenizer_download = True
     litellm.suppress_debug_info = True
     # Its logs and warnings quote requests and replies, keys included.
