@@ -8,7 +8,7 @@ from specdsl.compiler.analysis import units
 from specdsl.compiler.analysis.functions import aggregate_type
 from specdsl.compiler.analysis.scope import Scope
 from specdsl.compiler.analysis.shapes import aligned, applied, from_keys, row_value
-from specdsl.compiler.analysis.typed import Dimension, Typed, keys_of, names_of, qualifiers_in
+from specdsl.compiler.analysis.typed import Dimension, Shape, Typed, keys_of, names_of, qualifiers_in
 from specdsl.diagnostics import Problem, listing
 from specdsl.plan.expressions import Aggregate, Apply, Column, Key
 from specdsl.syntax.tree import Span
@@ -32,7 +32,7 @@ class Reduction:
 
 
 def handed_inward(scope: Scope, reduction: Reduction) -> tuple[Scope, Reduction] | None:
-    """In `mean(mean(x by task) where y by z)`, `y` and `z` are about rows, so the inner aggregate takes them."""
+    """In `mean(mean(x by task) where y by z)`, `y` and `z` are about rows: the inner aggregate takes them."""
     keys = (*reduction.series_keys, *scope.group)
     if not reduction.series_keys:
         return None
@@ -63,7 +63,7 @@ def aggregate(scope: Scope, reduction: Reduction) -> Typed:
         where=None if reduction.where is None else reduction.where.expr,
         by=by,
     )
-    shape = "series" if by else "scalar"
+    shape: Shape = "series" if by else "scalar"
     return Typed(expr, reduction.span, shape, tuple(reduction.by), tuple(reduction.parts), loose=loose)
 
 
@@ -109,7 +109,7 @@ def _of_rows(scope: Scope, reduction: Reduction) -> tuple[Reduction, tuple[Key, 
 def one_side(scope: Scope, named: Sequence[str], span: Span) -> None:
     if len(named) > 1 and not (scope.paired or scope.mixes_arms):
         message = f"This mixes {listing(named)} in one row, but nothing pairs their episodes."
-        hint = f"Set `pair = task` or `pair = [task, seed]`, or compare `mean({named[0]}.x) - mean({named[1]}.x)`."
+        hint = f"Set `pair = [task, seed]`, or compare `mean({named[0]}.x) - mean({named[1]}.x)`."
         raise Problem("arms-not-paired", message, span, hint)
 
 

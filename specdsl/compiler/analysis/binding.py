@@ -1,4 +1,4 @@
-"""`binding = true`: the criteria for which it can be told, part-way, that no remaining result could meet them."""
+"""`binding = true`: the criteria that can be seen, part-way through a stage, to be out of reach."""
 
 from specdsl.compiler.analysis import units
 from specdsl.compiler.analysis.operators import COMPARISONS
@@ -6,7 +6,7 @@ from specdsl.compiler.analysis.typed import Typed
 from specdsl.diagnostics import Problem
 from specdsl.plan.expressions import Aggregate, Apply, Column, Constant, children, walk
 
-_HINT = "It takes `any(b)`, `all(b)`, and `count(b)` or `mean(b)` compared with a constant, joined by `and`, `or`, `not`."
+_HINT = "It takes `any(b)`, `all(b)`, and `count(b)` or `mean(b)` against a constant, where `b` is a bool."
 
 
 def check_binding(criterion: Typed) -> None:

@@ -200,7 +200,7 @@ def _check_bootstrap_test(
 
 def _check_format(read: Read[EstimateForm], value: Typed | None) -> None:
     if read.form and read.form.format in ("percent", "pp") and value and units.unit(value) != "number":
-        message = f"`format = {read.form.format}` is for shares, but this value is {units.DESCRIPTIONS[value.type]}."
+        message = f"`{read.form.format}` is for shares, but this value is {units.DESCRIPTIONS[value.type]}."
         raise Problem("unit-mismatch", message, read.span("format"), "Leave out `format`.")
 
 

@@ -154,7 +154,7 @@ def _is_difference(typed: Typed) -> bool:
 
 
 def _apart(first: Typed, second: Typed) -> bool:
-    """Whether two means can be of separate samples: they are of different arms, or are filtered differently."""
+    """Whether two means can be of separate samples: of different arms, or filtered differently."""
     sides = [
         [(qualifiers_in(*node.arguments, node.where), node.where) for node in mean.row_aggregates()]
         for mean in (first, second)

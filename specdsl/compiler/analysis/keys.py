@@ -52,7 +52,8 @@ def _wanted(typed: Typed, want: Type | None) -> Typed:
     if units.reads_as(typed, want):
         return units.retyped(typed, want)
     if units.unit(units.amount(typed, "This setting")) != want:
-        message = f"This setting needs {units.DESCRIPTIONS[want]}, but {units.quoted(typed)} is {units.DESCRIPTIONS[typed.type]}."
+        wanted, found = units.DESCRIPTIONS[want], units.DESCRIPTIONS[typed.type]
+        message = f"This setting needs {wanted}, but {units.quoted(typed)} is {found}."
         raise Problem("unit-mismatch", message, typed.span, "Money is written $2, and a duration 30s.")
     return typed
 
@@ -69,7 +70,7 @@ def check_omit(context: Context, node: Node, design: Design, stage_name: str) ->
 
 
 def _with_estimates_for(context: Context, node: Node, design: Design) -> Catalog:
-    """The analysis is compiled, and its faults reported, once the design is whole. This only learns its types."""
+    """Only learns the estimates' types. Their faults are reported once the design is whole."""
     named = {name.name for name in nodes_under(context, [node]) if isinstance(name, tree.Name)}
     catalog = None
     with quietly(context):

@@ -69,7 +69,7 @@ def undeclared(scope: Scope, node: tree.Name) -> Typed:
 
 def unknown_name(scope: Scope, node: tree.Name) -> Exception:
     name, schema = node.name, scope.schema
-    if name in scope.context.broken:
+    if scope.context.broken & {name, "environment"}:
         return Abandoned()
     if schema.find(TASK_FIELD + name) is not None:
         hint = f"A task's field is written `task.{name}`."

@@ -1,7 +1,7 @@
 """Repeats are not independent: no interval or test may count one task as several observations.
 
-The planned episodes decide it. Within each group and each sample, a task's rows must all lie in one unit: a row,
-a cluster or an entry of a series. Whatever is not known before the run is taken to split a task, not to hold it.
+The planned episodes decide it. Within each group and each sample, a task's rows must all lie in one unit:
+a row, a cluster or an entry of a series. A filter or key that is not known before the run rules nothing out.
 """
 
 from collections.abc import Hashable, Iterator, Sequence
@@ -37,7 +37,7 @@ class Repeat:
 def samples_of(
     selected: Selected, data: Typed, units: Sequence[Key] = (), where: Expr | None = None
 ) -> list[Sample]:
-    """The rows behind a method's argument. A series' observations are its entries, unless `units` is given."""
+    """The rows behind a method's argument. Without `units`, a series' observations are its entries."""
     if data.shape == "row":
         return [Sample(selected, next(iter(qualifiers_in(data.expr, where)), None), where, units)]
     return list(_behind(selected, data, units or keys_of(data.keys)))

@@ -69,7 +69,7 @@ def key_schema(
 
 def stage_keys(design: Design, stages: Sequence[Stage], units: Mapping[str, Type]) -> Schema:
     """The keys that some stages have, each with the levels that it takes anywhere in the design."""
-    levels = {
+    levels: dict[str, Sequence[Level]] = {
         "arm": [arm.name for arm in design.arms],
         "stage": [stage.name for stage in design.stages],
         **levels_in(design.stages),
@@ -96,7 +96,7 @@ def levels_in(stages: Sequence[Stage]) -> dict[str, list[Level]]:
 
 
 def episode_schema(design: Design, keys: Schema, judged: Iterable[Field], description: str) -> Schema:
-    metered = (
+    metered: Mapping[str, Type] = (
         metered_columns(design.models) if design.models else {"duration": "duration", "attempts": "number"}
     )
     status = Field("status", "text", levels=STATUSES)

@@ -82,7 +82,7 @@ class Selected:
 
     def close(self) -> Selection:
         if self.form.from_ is None and len(self.selection.stages) > 1 and self.reads_rows:
-            hint = f"There are several stages. Add `from = ...` with {listing(self.selection.stages, 'or')}, or a list."
+            hint = f"There are several stages. Name {listing(self.selection.stages, 'or')}, or list some."
             raise missing_setting(self.block, "from", hint)
         exprs = [typed.expr for typed in self.checked]
         self.selection = self.selection.model_copy(update={"qualifiers": self._qualifiers(exprs)})
@@ -144,7 +144,7 @@ def _filter(selected: Selected, node: Node) -> None:
 
 
 def _group(selected: Selected, by: Node) -> None:
-    """With no `from`, the keys may be those of the estimates that the block reads, wherever their rows are."""
+    """With no `from`, the keys may be those of the estimates that the block reads."""
     theirs = {
         key.name: key for declared in estimates_named(selected.catalog, selected.block) for key in declared.by
     }

@@ -31,6 +31,8 @@ _PARAMETERS = {"file": ("path",), "sql": ("query",), "run": ("path",), "later": 
 
 def read_sources(catalog: Catalog) -> None:
     for item in catalog.context.named("source"):
+        if item.name.name in (*catalog.all_stages, "calls", "steps"):
+            continue  # reported as a clash
         catalog.sources[item.name.name] = None
         with attempt(catalog.context):
             catalog.sources[item.name.name] = _source(catalog, item)
@@ -38,9 +40,6 @@ def read_sources(catalog: Catalog) -> None:
 
 def _source(catalog: Catalog, item: Named) -> SourceTable:
     context, name = catalog.context, item.name.name
-    if name in (*catalog.all_stages, "calls", "steps"):
-        message = f"`from = {name}` already names {'a stage' if name in catalog.all_stages else 'a table'}."
-        raise Problem("name-clash", message, item.name.span, "Give the source another name.")
     call = follow_lets(context, item.value)
     if not isinstance(call, tree.Call) or call.function.name not in _PARAMETERS:
         written = call.function.name if isinstance(call, tree.Call) else ""

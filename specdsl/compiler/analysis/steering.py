@@ -122,7 +122,7 @@ def _guard(catalog: Catalog, block: Block, read: Read[GuardForm]) -> Guard:
 
 
 def _check_has_run(catalog: Catalog, reading: Reading, guard: Timing, span: Span) -> None:
-    """A guard that is undefined pauses the run, so one that can never have its reading would pause it for ever."""
+    """An undefined guard pauses the run, so one that never has its reading would pause it for ever."""
     probe = catalog.names.probes[reading.probe]
     if probe is None or not guard.at:
         return
@@ -144,12 +144,12 @@ def _check_blind_to_results(
                 f"This guard would {guard.then} on `{shared[0]}`, which `claim {name}` reads, "
                 "so it would choose the data by its result."
             )
-            hint = "Use `pause`, `warn` or `abort`. To stop a stage that cannot succeed, set `binding = true` on its rule."
+            hint = "Use `pause`, `warn` or `abort`. To stop a hopeless stage, give its rule `binding = true`."
             raise Problem("guard-reads-outcome", message, span, hint)
 
 
 def _measures(catalog: Catalog, columns: set[str], judges: Mapping[str, Judge]) -> set[str]:
-    """The results among some columns. A grade stands for what its judge saw too, and a role's usage for the total."""
+    """The results among some columns. A grade brings what its judge saw; a role's usage is the total's."""
     seen = (node for name in columns & judges.keys() for key in judges[name].sees for node in walk(key.value))
     columns = columns | {node.name for node in seen if isinstance(node, Column)}
     totals = {f"{role}_{name}": name for role in catalog.design.models for name in USAGE_COLUMNS}

@@ -63,12 +63,10 @@ def _reads(source: str, known: Collection[str], place: str, span: Span) -> Itera
     if unknown := sorted(outside - set(known)):
         hint = did_you_mean(unknown[0], known) or "There is nothing that it can read."
         raise Problem("bad-template", f"{place} cannot read `{unknown[0]}`.", span, hint)
-    attributes = {id(node.node): _attribute(node) for node in parsed.find_all((nodes.Getattr, nodes.Getitem))}
+    attributes = {id(node.node): node.attr for node in parsed.find_all(nodes.Getattr)}
+    for item in parsed.find_all(nodes.Getitem):
+        if isinstance(item.arg, nodes.Const) and isinstance(item.arg.value, str):
+            attributes[id(item.node)] = item.arg.value
     for node in parsed.find_all(nodes.Name):
         if node.name in outside:
             yield node.name, attributes.get(id(node))
-
-
-def _attribute(node: "nodes.Getattr | nodes.Getitem") -> str | None:
-    found = getattr(node, "attr", None) or getattr(getattr(node, "arg", None), "value", None)
-    return found if isinstance(found, str) else None

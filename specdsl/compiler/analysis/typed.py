@@ -39,9 +39,7 @@ class Field:
 
     @cached_property
     def words(self) -> frozenset[str]:
-        return frozenset(
-            map(as_text, self.cells if self.levels is None else self.levels) if self.listed else ()
-        )
+        return frozenset(map(as_text, self.levels or self.cells or ()))
 
     @property
     def listed(self) -> bool:
