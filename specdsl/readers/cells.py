@@ -40,6 +40,7 @@ _EXPECTED: dict[Type, tuple[str, str]] = {
 }
 _PLAIN = re.compile(r"-?[0-9]{1,15}(\.[0-9]+)?")
 _CLOCK = re.compile(r"([0-9]{1,9}):([0-5][0-9]):([0-5][0-9](?:[.,][0-9]+)?)")
+_FULL_WIDTH = {ord(char) + 0xFEE0: char for char in "0123456789.,+-%$"}
 _CODE = re.compile(r"0[0-9]+|[0-9]{16,}|[0-9]+(?:_[0-9]+)+")
 
 
@@ -83,7 +84,7 @@ def _number(text: str, type: Type) -> int | float | None:
         return float(text) if plain[1] else int(text)
     if type == "duration" and (clock := _CLOCK.fullmatch(text)):
         return int(clock[1]) * 3600 + int(clock[2]) * 60 + float(clock[3].replace(",", "."))
-    number = split_number(text)
+    number = split_number(text.translate(_FULL_WIDTH))
     if number is None or number.unit not in _SCALES[type]:
         return None
     if number.ambiguous and "," in number.digits:

@@ -8,6 +8,7 @@ from pathlib import PurePath
 from specdsl import limits
 from specdsl.errors import InputError
 from specdsl.readers.grids import SAMPLE_ROWS, Grid, header_index, is_header
+from specdsl.readers.names import fold
 from specdsl.readers.text import check_rows
 
 DELIMITERS = ",;\t|"
@@ -79,16 +80,22 @@ def _unpadded(text: str, delimiter: str) -> str:
 
 def _detect(sample: str, name: str) -> str:
     """The delimiter that gives a header of names over the most rows of its width."""
-    ranked = []
-    for delimiter in DELIMITERS:
-        grid = _split(sample, name, delimiter, sample=True)
-        if not grid.rows:
-            continue
-        start = header_index(grid)
-        header, below = grid.rows[start], grid.rows[start + 1 :]
-        agreeing = sum(len(row) == len(header) for row in below)
-        split = sum(len(row) > 1 for row in below)
-        convincing = is_header(header) and 2 * split >= len(below) and (start == 0 or split > 0)
-        if len(header) > 1 and (convincing or (has_header_by_custom(name) and (start == 0 or split > 1))):
-            ranked.append(((is_header(header), agreeing, -start, len(header)), delimiter))
-    return max(ranked)[1] if ranked else _NO_DELIMITER
+    fits = {mark: _fit(_split(sample, name, mark, sample=True), name) for mark in DELIMITERS}
+    best = max(fits, key=lambda mark: fits[mark])
+    return best if fits[best] else _NO_DELIMITER
+
+
+def _fit(grid: Grid, name: str) -> tuple[int, ...]:
+    """How well the rows make a table; empty if they are better read as one column."""
+    if not grid.rows or list(map(fold, grid.rows[0])) == ["id"]:
+        return ()
+    start = header_index(grid)
+    header, below = grid.rows[start], grid.rows[start + 1 :]
+    split = sum(len(row) > 1 for row in below)
+    convincing = is_header(header) and 2 * split >= len(below) and (start == 0 or split > 0)
+    opens_a_block = start == 0 or grid.lines[start] > grid.lines[start - 1] + 1
+    # Bars are common inside ids, so they need a header of names.
+    customary = has_header_by_custom(name) and grid.delimiter != "|" and opens_a_block
+    if len(header) < 2 or not (convincing or customary):
+        return ()
+    return is_header(header), sum(len(row) == len(header) for row in below), -start, len(header)

@@ -42,11 +42,17 @@ def header_index(grid: Grid) -> int:
         wider = next((later for later in range(index + 1, len(filled)) if filled[later] > width), None)
         if wider is None or not is_header(grid.rows[wider]):
             return index
+        if wider == index + 1 and _has_gaps(row):
+            continue  # headings over groups of columns
         set_apart = grid.lines[wider] > grid.lines[wider - 1] + 1
         mostly_wider = 2 * sum(later > width for later in filled[wider:]) > len(filled) - index
         if is_header(row) and not (set_apart and mostly_wider):
             return index
     return max(len(filled) - 1, 0)
+
+
+def _has_gaps(row: Sequence[str]) -> bool:
+    return " " in "".join("x" if cell.strip() else " " for cell in row).strip()
 
 
 def to_columns(grid: Grid) -> tuple[dict[str, list[str]], list[int]]:

@@ -1,8 +1,7 @@
 """Which planned episode each row of a result file belongs to."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache
 
 from specdsl.errors import InputError
 from specdsl.plan.base import Level, Type
@@ -121,7 +120,7 @@ class Matcher:
                 continue
             planned = list(dict.fromkeys(value for wanted in readings for value in wanted.values(key)))
             cell = self._text(column.name, index)
-            if _recogniser(planned)(cell) is None:
+            if not _recognised({cell}, planned, exactly=True):
                 problem = f"the {key} {show(cell)} is not planned" if cell else f"the {key} is empty"
                 naming = ' An arm takes `environment.label = "..."` as its name in the file.'
                 return InputError(
@@ -134,12 +133,12 @@ class Matcher:
         named = column_for(key, self.wanted, self.table)
         offered = () if key in self.wanted.columns else self.results.keys.get(key, ())
         names = [name for name in offered if name in self.table.columns] or ([named] if named else [])
-        recognise = _recogniser(self.wanted.values(key)) if names else None
-        columns = [
-            _KeyColumn(name, [recognise(as_text(cell).strip()) for cell in self.table.cells(name, "text")])
-            for name in names
-            if recognise
-        ]
+        planned = self.wanted.values(key) if names else []
+        columns = []
+        for name in names:
+            cells = [as_text(cell).strip() for cell in self.table.cells(name, "text")]
+            known = _recognised(set(cells), planned, exactly=key == "task")
+            columns.append(_KeyColumn(name, [known.get(cell) for cell in cells]))
         return max(columns, key=lambda column: column.hits, default=None)
 
     def _always_read(self, key: str, column: _KeyColumn) -> bool:
@@ -199,21 +198,25 @@ class Matcher:
         return ", ".join(parts) or "this row"
 
 
-def _recogniser(planned: Collection[Level]) -> Callable[[str], Level | None]:
-    """From a cell to the planned value that it spells. Text must be the same; 2 may be `2.0`."""
-    by_text = {as_text(value): value for value in planned}
+def _recognised(cells: set[str], planned: Collection[Level], *, exactly: bool) -> dict[str, Level]:
+    """The planned value that each cell spells. 2 may be `2.0`, and true may be `yes`.
+
+    Unless `exactly`, a name that the file never spells as the plan does may differ in case and dashes.
+    """
+    known = {text: value for value in planned if (text := as_text(value)) in cells}
+    names = {_loosely(value): value for value in planned if isinstance(value, str) and value not in known}
     typed: dict[Type, dict[Level | None, Level]] = {
         "bool": {value: value for value in planned if isinstance(value, bool)},
         "number": {value: value for value in planned if not isinstance(value, bool | str)},
     }
-
-    @cache
-    def recognise(cell: str) -> Level | None:
-        if cell in by_text:
-            return by_text[cell]
+    for cell in cells - known.keys():
+        if not exactly and _loosely(cell) in names:
+            known[cell] = names[_loosely(cell)]
         for type, values in typed.items():
-            if values and fits([cell], type):
-                return values.get(parse_cell(cell, type))
-        return None
+            if values and fits([cell], type) and (value := parse_cell(cell, type)) in values:
+                known[cell] = values[value]
+    return known
 
-    return recognise
+
+def _loosely(name: str) -> str:
+    return name.lower().replace("-", "_").replace(" ", "_")

@@ -1,5 +1,6 @@
 """The one reader of task files, result files and sources."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,7 +13,7 @@ from specdsl.plan.base import Cell, Type
 from specdsl.plan.design import Task
 from specdsl.readers import delimited, documents, workbooks
 from specdsl.readers.archives import is_zip
-from specdsl.readers.cells import as_text, infer_type, parse_cell
+from specdsl.readers.cells import as_text, fits, infer_type, parse_cell
 from specdsl.readers.decimals import settle_decimals
 from specdsl.readers.grids import Grid, is_header, tidy, to_columns
 from specdsl.readers.names import ID_COLUMNS, find_name, fold, show
@@ -118,7 +119,23 @@ def _from_grid(grid: Grid, name: str) -> Table:
         if mark == "." or grid.delimiter == ",":  # there, "1,3" may as well be a list
             texts[column] = columns[column]
         columns[column] = cells
+    if _ends_in_total(list(columns.values())):
+        lines.pop()
+        for cells in (*columns.values(), *texts.values()):
+            cells.pop()
     return Table(name, columns, lines, grid.origin, texts)
+
+
+def _ends_in_total(columns: list[list[str]]) -> bool:
+    """Whether the last row says "Total", and beside that holds only numbers, one of them a column's sum."""
+    filled = [cells for cells in columns if len(cells) > 2 and cells[-1]]
+    if not filled or fold(filled[0][-1]) not in ("total", "totals", "grand_total", "sum"):
+        return False
+    if not all(fits(cells[-1:], "number") for cells in filled[1:]):
+        return False
+    numeric = [cells for cells in filled[1:] if fits(cells, "number")]
+    amounts = [[float(parse_cell(cell, "number") or 0) for cell in cells] for cells in numeric]
+    return any(math.isclose(sum(column[:-1]), column[-1], rel_tol=1e-3) for column in amounts)
 
 
 def _object(record: documents.Record, name: str) -> dict[str, Any]:

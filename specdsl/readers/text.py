@@ -60,7 +60,8 @@ def decode(data: bytes, name: str) -> str:
             raise InputError(f"{name} is {kind}", SAVE_AS)
     text = _decoded(data, name)
     if "\0" in text:
-        raise InputError(f"{name} is not text", SAVE_AS)
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise InputError(f"{name}, line {line}: there is a NUL byte, so this is not text", SAVE_AS)
     if text.startswith("version https://git-lfs.github.com/"):
         raise InputError(f"{name} is a Git LFS pointer, not the data", "Run `git lfs pull`.")
     text = text.lstrip("\ufeff").rstrip("\x1a")
