@@ -1,5 +1,6 @@
 """One record for everything that the compiler has to say, and the one place that renders it."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from difflib import get_close_matches
@@ -11,6 +12,7 @@ Severity = Literal["error", "warning"]
 
 _EXCERPT_WIDTH = 110
 _CHOICES_SHOWN = 12
+_KEY = re.compile(r'((?:key|token|secret|authorization)"?\s*=\s*"|"(?=sk-))([^"]{12,})', re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,9 @@ def render(diagnostic: Diagnostic, text: str, path: str) -> str:
 def _excerpt(diagnostic: Diagnostic, text: str) -> tuple[str, str]:
     offset = diagnostic.column - 1
     source = text[diagnostic.span.start - offset :].partition("\n")[0].replace("\t", " ")
+    source = _KEY.sub(
+        lambda found: found[1] + "*" * len(found[2]), source
+    )  # a key pasted in stays out of logs
     if offset > _EXCERPT_WIDTH - 20:
         source, offset = "..." + source[offset - 40 :], 43
     if len(source) > _EXCERPT_WIDTH:

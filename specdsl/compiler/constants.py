@@ -49,7 +49,7 @@ def follow_lets(context: Context, node: Node) -> Node:
     seen: list[str] = []
     while isinstance(node, tree.Name) and node.name in context.lets:
         if node.name in seen:
-            raise _cycle(context, seen, node.name)
+            raise let_cycle(context, seen, node.name)
         seen.append(node.name)
         node = context.lets[node.name].value
     return node
@@ -79,12 +79,15 @@ def tasks_in(file: File, span: Span) -> list[Task]:
         raise Problem("bad-task-file", error.message, span, error.hint) from None
 
 
-def _cycle(context: Context, chain: list[str], name: str) -> Problem:
+def let_cycle(context: Context, chain: list[str], name: str) -> Problem:
     members = chain[chain.index(name) :]
     start = members.index(min(members))  # the same report, wherever the cycle was entered
     members = members[start:] + members[: start + 1]
     message = f"`{members[0]}` is defined by itself: {' -> '.join(members)}."
     return Problem("let-cycle", message, context.lets[members[0]].name.span, "Give one of them a value.")
+
+
+_cycle = let_cycle
 
 
 class _Folder:
@@ -143,7 +146,7 @@ class _Folder:
         if node.name not in self.context.lets:
             return Symbol(node.name)
         if node.name in self.expanding:
-            raise _cycle(self.context, self.expanding, node.name)
+            raise let_cycle(self.context, self.expanding, node.name)
         self.expanding.append(node.name)
         value = self.value(self.context.lets[node.name].value, depth + 1)
         self.expanding.pop()

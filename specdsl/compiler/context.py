@@ -50,7 +50,7 @@ class Context:
         return list(found.values())
 
     def span_of(self, *path: str) -> Span:
-        """The heading of an item, as in `span_of("claim c", "require cheaper")` or `span_of("budget", "cost")`.
+        """The heading of an item, as in `span_of("claim c", "require x")` or `span_of("budget", "cost")`.
 
         Where the path leads nowhere, it is the last heading found, or else the start of the file.
         """

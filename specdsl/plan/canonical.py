@@ -43,7 +43,7 @@ def plan_hash(plan: Plan) -> Digest:
 def design_hash(plan: Plan) -> Digest:
     """The hash without the study block, the files that only it reads, and the operational settings."""
     schedule = {"schedule": set(OPERATIONAL_SCHEDULE)}
-    budgets = {name for name, budget in plan.design.budgets.items() if operational_budget(budget)}
+    budgets = {name for name, budget in plan.design.budgets.items() if operational_budget(name, budget)}
     left_out: dict[str, Any] = {
         "study": True,
         "files": {path for path, pin in plan.files.items() if pin.read_by == "study"},
@@ -57,9 +57,9 @@ def operational_guard(guard: Guard) -> bool:
     return guard.then in ("warn", "pause")
 
 
-def operational_budget(budget: Budget) -> bool:
+def operational_budget(name: str, budget: Budget) -> bool:
     """Whether it caps the whole study or a whole stage, and may be changed."""
-    return budget.per is None and budget.where is None and not budget.final
+    return name in ("study", f"{budget.stage}.stage") and budget.where is None and not budget.final
 
 
 def dump_plan(plan: Plan) -> bytes:

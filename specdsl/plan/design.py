@@ -78,7 +78,7 @@ class Schedule(Frozen):
     retries: int = 3
     retry_delay: Exact = Decimal(1)
     error_streak: int = 10  # this many errors in a row pause the run
-    order: Literal["interleaved", "listed"] = "interleaved"  # `listed` by default when batches are written
+    order: Literal["interleaved", "listed"] = "interleaved"  # written batches keep tasks in listed order
     batches: tuple[Batch, ...] = (Batch(),)
 
 
@@ -125,7 +125,7 @@ class Design(Frozen):
     arms: tuple[Arm, ...]
     stages: tuple[Stage, ...]
     measures: dict[str, Type] = {}  # the spec's own and its environments'
-    # Named "study", "per_arm", "per_episode" or by the author; a stage's are "STAGE.stage", "STAGE.per_arm" ...
+    # Named "study", "per_arm", "per_episode" or by the author; a stage's are "STAGE.stage", "STAGE.NAME".
     budgets: dict[str, Budget] = {}
     git_pins: dict[str, GitPin] = {}
 

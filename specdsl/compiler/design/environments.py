@@ -1,0 +1,105 @@
+"""Loads the declaration of each kind of environment that a spec names, and checks settings against it."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from importlib.metadata import entry_points
+
+from pydantic import JsonValue
+
+from specdsl.compiler.context import Context, heading
+from specdsl.compiler.design.settings import Given, check_kind, pin_command
+from specdsl.compiler.values import File
+from specdsl.diagnostics import Problem, did_you_mean, listing
+from specdsl.plan.design import Environment, Stage
+from specdsl.plan.environments import ENTRY_POINT_GROUP, Declaration, SettingDeclaration
+from specdsl.syntax.tree import Block, Name, Span
+
+_REPLAY = SettingDeclaration(kind="bool", default=True)
+
+
+@dataclass(frozen=True)
+class Kind:
+    name: str
+    block: Block
+    declaration: Declaration
+
+    @property
+    def settings(self) -> dict[str, SettingDeclaration]:
+        return {"replay": _REPLAY, **self.declaration.settings}
+
+    def frozen(self, written: Mapping[str, JsonValue], roles: Collection[str]) -> Environment:
+        defaults = {
+            name: default_role(roles) if declared.kind == "role" else declared.default
+            for name, declared in self.settings.items()
+        }
+        settings = {name: value for name, value in defaults.items() if value is not None} | dict(written)
+        return Environment(
+            kind=self.name,
+            revision=self.declaration.revision,
+            settings=dict(sorted(settings.items())),
+            step_columns=dict(sorted(self.declaration.step_columns.items())),
+            calendar_time=self.declaration.calendar_time,
+        )
+
+    def check_name(self, name: str, span: Span) -> None:
+        if name not in self.settings and not self.declaration.open_settings:
+            message = f"`{name}` is not a setting of `environment {self.name}`."
+            raise Problem("unknown-setting", message, span, did_you_mean(name, self.settings))
+
+    def check_value(self, context: Context, name: str, given: Given, value: JsonValue, stage: Stage) -> None:
+        if (declared := self.settings.get(name)) is None:
+            return
+        if name == "file" and isinstance(given.folded, File):
+            message = f"`{given.name}` takes a path: the file is read when the run starts, and is not pinned."
+            raise Problem("wrong-type", message, given.span, f'Write `file = "{given.folded.path}"`.')
+        check_kind(given, declared, value)
+        if declared.kind == "entry":
+            context.pins.entry(str(value), given.span, "design")
+        elif declared.kind == "argv":
+            pin_command(context, given, value)
+        elif declared.kind == "template":
+            # Most kinds have no template, and need not wait for Jinja.
+            from specdsl.compiler.design.templates import check_template
+
+            check_template(context, given, str(value), stage)
+        elif declared.kind == "role":
+            roles = [block.name.name for block in context.blocks("model") if block.name]
+            if roles and value not in roles and value not in context.broken:
+                hint = did_you_mean(str(value), roles)
+                raise Problem("unknown-name", f"There is no `model {value}`.", given.span, hint)
+
+    def check_roles(self, roles: Collection[str], written: Collection[str]) -> None:
+        """`roles` are those that episodes may call."""
+        span = heading(self.block)
+        if self.declaration.needs_model and not roles:
+            hint = 'Add `model agent { name = "...", max_tokens = ... }`.'
+            raise Problem("missing-model", f"`environment {self.name}` needs a model.", span, hint)
+        for name, declared in self.settings.items():
+            if declared.kind == "role" and roles and name not in written and default_role(roles) is None:
+                message = f"There are several models, so `environment {self.name}` needs `{name}`."
+                raise Problem("missing-setting", message, span, f"Set it to {listing(roles, 'or')}.")
+        needs = self.declaration.roles
+        if len(roles) == 1 and all(len(options) > 1 for options in needs):
+            return  # a lone model fills every need that has a fallback
+        for options in needs:
+            if not any(role in roles for role in options):
+                message = f"`environment {self.name}` needs a model named {listing(options, 'or')}."
+                raise Problem("missing-model", message, span, f"Add `model {options[-1]} {{ ... }}`.")
+
+
+def default_role(roles: Collection[str]) -> str | None:
+    return next(iter(roles)) if len(roles) == 1 else "agent" if "agent" in roles else None
+
+
+def load_kind(block: Block, name: Name) -> Kind:
+    installed = entry_points(group=ENTRY_POINT_GROUP)
+    if name.name not in installed.names:
+        hint = did_you_mean(name.name, installed.names)
+        raise Problem("unknown-environment", f"No environment `{name.name}` is installed.", name.span, hint)
+    try:
+        declaration = Declaration.model_validate(installed[name.name].load())
+    except Exception as error:  # another package's code
+        message = f"The environment `{name.name}` failed to load: {type(error).__name__}: {error}"
+        hint = f"Its entry point, {installed[name.name].value}, must be a `Declaration`."
+        raise Problem("broken-environment", message, name.span, hint) from None
+    return Kind(name.name, block, declaration)

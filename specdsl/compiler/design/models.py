@@ -1,0 +1,143 @@
+"""What a `model` block takes: our own settings, and those of LiteLLM's that leave the meter in charge."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+from pydantic import JsonValue
+
+from specdsl.compiler.blocks import wrong_type
+from specdsl.compiler.context import Context
+from specdsl.compiler.design.prices import written_price
+from specdsl.compiler.design.settings import Given, check_kind, is_secret
+from specdsl.compiler.values import Mismatch, Quantity
+from specdsl.diagnostics import Problem, did_you_mean
+from specdsl.plan.environments import SettingDeclaration, SettingKind
+from specdsl.syntax.tree import Span
+
+_CREDENTIALS = (
+    *("api_key", "azure_ad_token", "vertex_credentials", "client_secret"),
+    *("aws_access_key_id", "aws_secret_access_key", "aws_session_token"),
+)
+_BY_KIND: dict[SettingKind | None, tuple[str, ...]] = {
+    "text": (
+        *("name", "script", "brief", *_CREDENTIALS),
+        *("api_base", "base_url", "api_version", "organization", "deployment_id", "user", "verbosity"),
+        *("service_tier", "safety_identifier", "prompt_cache_key", "prompt_cache_retention"),
+        *("aws_region_name", "aws_profile_name", "aws_role_name", "aws_session_name"),
+        *("aws_bedrock_runtime_endpoint", "vertex_project", "vertex_location", "tenant_id", "client_id"),
+    ),
+    "integer": ("max_tokens", "max_input_tokens", "n", "seed", "top_k", "top_logprobs", "num_ctx"),
+    "number": (
+        "temperature",
+        "top_p",
+        "min_p",
+        "presence_penalty",
+        "frequency_penalty",
+        "repetition_penalty",
+    ),
+    "duration": ("timeout",),
+    "bool": ("ping", "drop_params", "logprobs", "parallel_tool_calls", "store"),
+    "map": (
+        *("extra_headers", "extra_body", "logit_bias", "response_format", "thinking", "output_config"),
+        *("metadata", "prediction", "web_search_options", "cache_control"),
+    ),
+    "list": (
+        *("tools", "functions", "cache_control_injection_points", "safety_settings"),
+        *("additional_drop_params", "allowed_openai_params"),
+    ),
+    None: ("price", "stop", "tool_choice", "function_call", "reasoning_effort"),
+}
+_KINDS = {name: kind for kind, names in _BY_KIND.items() for name in names}
+_MINIMUMS = {"max_tokens": 1, "max_input_tokens": 1, "n": 1, "temperature": 0, "top_p": 0, "timeout": 0.001}
+
+_BYPASSES = {
+    r"(num|max)_retries|retry_.*": "Set `retries` in the `schedule` block; each retry is then metered.",
+    r".*fallback.*|model_list|models|route": "Give each model its own arm or role.",
+    r"mock_.*": 'For a stand-in, use `name = "scripted"` with a `script`.',
+    r"caching|cache": "Recorded replies are reused on resume without it.",
+    r"stream|stream_options": "A harness may stream from the meter without it.",
+    r"max_budget": "Use a `budget` block.",
+    r".*_cost_per_.*": "Use `price`.",
+    r"max_(completion|output|new)_tokens": "Use `max_tokens`.",
+    r"model|custom_llm_provider": 'Use `name = "provider/model"`.',
+    r"messages": "The environment writes the messages.",
+}
+_CREDENTIAL_HEADER = re.compile(
+    r"(proxy-)?authorization|(x-)?(goog-)?api[-_]?key|x-auth-token", re.IGNORECASE
+)
+_LOOPBACK = re.compile(r"https?://(localhost|127(\.\d+){3}|\[::1\])(:\d+)?(/.*)?")
+_SHORTEST_KEY = 20
+_INSTALLED_FUNCTION = re.compile(r"\w+(\.\w+)*:\w+")
+
+
+def check_name(name: str, span: Span) -> None:
+    if name in _KINDS:
+        return
+    _refuse_bypass(name, span)
+    hint = did_you_mean(name, _KINDS, f"For an unusual parameter, write `extra_body = {{ {name} = ... }}`.")
+    raise Problem("unknown-setting", f"`{name}` is not a setting of a model.", span, hint)
+
+
+def normalised(name: str, given: Given) -> Given:
+    if name == "timeout" and isinstance(given.folded, Quantity) and given.folded.unit == "number":
+        return replace(given, folded=Quantity(given.folded.value, "duration"))  # LiteLLM's own is in seconds
+    if name != "price":
+        return given
+    try:
+        return replace(given, json=written_price(given.folded, given.span).model_dump(mode="json"))
+    except Mismatch as error:
+        raise wrong_type(given.name, error, given.span) from None
+
+
+def check_value(context: Context, name: str, given: Given, value: JsonValue) -> None:
+    if (kind := _KINDS[name]) is not None:
+        check_kind(given, SettingDeclaration(kind=kind, minimum=_MINIMUMS.get(name)), value)
+    if name in ("name", "script", "brief") and (is_secret(value) or not str(value).strip()):
+        raise Problem("wrong-type", f"`{given.name}` cannot be empty or a secret.", given.span)
+    if name == "script":
+        _pin_script(context, str(value), given.span)
+    if name == "extra_body" and isinstance(value, dict):
+        for key in value:
+            _refuse_bypass(key, given.span)
+        if "max_tokens" in value:
+            raise _bypass("max_tokens", given.span, "Set it on the model itself, not in `extra_body`.")
+
+
+def check_credentials(settings: Mapping[str, Given]) -> None:
+    """Only a placeholder may be written out: too short to be a key, and bound for this machine."""
+    address = settings.get("api_base") or settings.get("base_url")
+    local = address is not None and _LOOPBACK.fullmatch(str(address.json))
+    for given, value in _credentials(settings):
+        if isinstance(value, str) and not (local and len(value) < _SHORTEST_KEY):
+            message = f"`{given.name}` holds a key, which would be written into the plan and the journal."
+            hint = 'Write `secret("MY_KEY")`, and set that environment variable.'
+            raise Problem("literal-secret", message, given.span, hint)
+
+
+def _credentials(settings: Mapping[str, Given]) -> Iterator[tuple[Given, JsonValue]]:
+    for name, given in settings.items():
+        if name in _CREDENTIALS:
+            yield given, given.json
+        elif name == "extra_headers" and isinstance(given.json, dict):
+            yield from (
+                (given, value) for key, value in given.json.items() if _CREDENTIAL_HEADER.fullmatch(key)
+            )
+
+
+def _pin_script(context: Context, script: str, span: Span) -> None:
+    module = script.partition(":")[0]
+    if module.endswith(".py") or not _INSTALLED_FUNCTION.fullmatch(script):
+        context.pins.entry(script, span, "design")
+    else:
+        context.pins.module(module, span, "design")
+
+
+def _refuse_bypass(name: str, span: Span) -> None:
+    for pattern, hint in _BYPASSES.items():
+        if re.fullmatch(pattern, name):
+            raise _bypass(name, span, hint)
+
+
+def _bypass(name: str, span: Span, hint: str) -> Problem:
+    return Problem("bypasses-meter", f"`{name}` would put calls or their cost outside the meter.", span, hint)

@@ -1,0 +1,65 @@
+"""A spec becomes a plan. The passes are listed here, in order."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from specdsl.compiler.analysis.passes import compile_analysis
+from specdsl.compiler.context import Context
+from specdsl.compiler.design.outline import read_outline
+from specdsl.compiler.design.passes import compile_design
+from specdsl.compiler.design.study import read_study
+from specdsl.compiler.review.passes import review
+from specdsl.diagnostics import Diagnostic
+from specdsl.plan.model import Plan
+from specdsl.syntax.parser import parse
+from specdsl.syntax.source import read_spec
+
+# When an item cannot be parsed its names are missing, so only errors that need no other item are trusted.
+_SELF_CONTAINED = ("unknown-setting", "repeated-setting", "unit-mismatch", "missing-file", "literal-secret")
+
+
+@dataclass(frozen=True)
+class Compilation:
+    plan: Plan | None  # None if there is any error
+    diagnostics: tuple[Diagnostic, ...]  # in the order of the text
+    text: str
+    files: dict[str, bytes]  # what the plan pins, by its path in the plan
+
+
+def compile_spec(path: Path, *, previous: Plan | None = None, update_prices: bool = False) -> Compilation:
+    """Prices that `previous` froze are kept until `update_prices`. Raises InputError if there is no spec."""
+    text, unreadable = read_spec(path)
+    if unreadable is not None:
+        return Compilation(None, (unreadable,), text, {})
+    parsed = parse(text)
+    context = Context(text, parsed.items, path.parent, previous, update_prices)
+    plan = None
+    with context.reporting():
+        plan = _run_passes(context)
+    found = context.diagnostics
+    if parsed.diagnostics:
+        plan, found = None, [*parsed.diagnostics, *(d for d in found if d.code in _SELF_CONTAINED)]
+    elif plan is not None:
+        found = [diagnostic for diagnostic in found if diagnostic.code not in plan.study.acknowledge]
+    in_order = tuple(sorted(found, key=lambda diagnostic: diagnostic.span.start))
+    return Compilation(plan, in_order, text, dict(sorted(context.pins.contents.items())))
+
+
+def _run_passes(context: Context) -> Plan | None:
+    top = read_outline(context)
+    study = read_study(context, top)
+    designed = compile_design(context, top)
+    analysis, probes, guards = compile_analysis(context, designed.design)
+    if context.failed:
+        return None
+    plan = Plan(
+        study=study,
+        design=designed.design,
+        prices=designed.prices,
+        files=context.pins.frozen(),
+        probes=probes,
+        guards=guards,
+        analysis=analysis,
+    )
+    review(context, plan)
+    return None if context.failed else plan
