@@ -1,11 +1,14 @@
 """Rewrites numeric columns with a decimal point, so that each cell can be read on its own."""
 
+import re
 from collections.abc import Callable, Iterator
 
 from specdsl.errors import InputError
 from specdsl.readers.cells import UNKNOWN
 from specdsl.readers.names import ID_COLUMNS, show
 from specdsl.readers.numbers import Mark, Written, decimal_marks, split_number
+
+_PLAIN = re.compile(r"(?:-?[0-9]+(?:,[0-9]+)?)?")
 
 
 def settle_decimals(
@@ -17,11 +20,15 @@ def settle_decimals(
     stays as it is, and is an error when it is read as a number.
     """
     candidates = {name: cells for name, cells in columns.items() if name not in ID_COLUMNS}
-    if not any(_numbers([cell for cell in cells if "," in cell]) for cells in candidates.values()):
+    if not any(_has_comma_number(cells) for cells in candidates.values()):
         return
+    # The usual column of decimal commas needs no number taken apart.
+    plain = [name for name, cells in candidates.items() if _plainly_commas(cells)]
+    for name in plain:
+        yield name, ",", [cell.replace(",", ".") for cell in candidates.pop(name)]
     numeric = {name: numbers for name, cells in candidates.items() if (numbers := _numbers(cells))}
     shown = {name: decimal_marks(numbers.values()) for name, numbers in numeric.items()}
-    in_file = set[Mark]().union(*shown.values())
+    in_file = set[Mark]([","] if plain else []).union(*shown.values())
     for name, numbers in numeric.items():
         evidence = shown[name] or in_file
         if len(evidence) != 1:
@@ -35,6 +42,16 @@ def settle_decimals(
             )
         respelt = {cell: number.respelt(mark) for cell, number in numbers.items()}
         yield name, mark, [respelt.get(cell, cell) for cell in columns[name]]
+
+
+def _has_comma_number(cells: list[str]) -> bool:
+    first = next((cell for cell in cells if "," in cell), "")
+    return split_number(first) is not None
+
+
+def _plainly_commas(cells: list[str]) -> bool:
+    """Whether the cells are all like `12` or `1,5`, and some comma cannot be grouping thousands."""
+    return all(map(_PLAIN.fullmatch, cells)) and any("," in cell and cell[-4:-3] != "," for cell in cells)
 
 
 def _numbers(cells: list[str]) -> dict[str, Written]:

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+from itertools import islice
 from pathlib import PurePath
 
 from specdsl import limits
@@ -27,8 +28,8 @@ def read_grid(text: str, name: str) -> Grid:
         delimiter, text = declared[1], text[declared.end() :]
     else:
         delimiter = _detect(text[:_SAMPLE_CHARACTERS], name)
-    if '"' not in text:
-        check_rows(text.count("\n") - text.count("\n\n") - SAMPLE_ROWS, name)
+    if text.count("\n") > limits.TABLE_ROWS:
+        _count_rows(text, name, delimiter)
     try:
         return _split(text, name, delimiter)
     except _BadQuote:
@@ -42,6 +43,12 @@ def read_grid(text: str, name: str) -> Grid:
             f"{name}, line {fault.args[0]}: a quoted value does not end at a closing quote",
             'Close the quote. Inside a quoted value, write " as "".',
         ) from None
+
+
+def _count_rows(text: str, name: str, delimiter: str) -> None:
+    """Refuses too many rows without keeping any."""
+    filled = filter(any, csv.reader(io.StringIO(text), delimiter=delimiter))
+    check_rows(sum(1 for _ in islice(filled, limits.TABLE_ROWS + SAMPLE_ROWS + 1)) - SAMPLE_ROWS, name)
 
 
 class _BadQuote(Exception):

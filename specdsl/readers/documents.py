@@ -5,7 +5,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
+from itertools import islice
 from pathlib import PurePath
 from typing import Any
 
@@ -15,7 +15,8 @@ from specdsl.readers.cells import SAFE_INTEGER
 from specdsl.readers.names import show, show_all
 from specdsl.readers.text import check_rows
 
-_SPACE = re.compile(r"[ \t\n\ufeff]*")
+_SPACES = " \t\n\ufeff"
+_SPACE = re.compile(f"[{_SPACES}]+")
 _OPENING = re.compile(r'\s*(?:\{\s*["}]|\[\s*(?:[{"\[]|\]\s*$|-?[0-9.]+\s*(?:,|\]\s*$)))')
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _WRAPPERS = ("tasks", "rows", "data", "results", "records", "items", "examples")
@@ -45,6 +46,7 @@ def first_object(text: str, name: str) -> dict[str, Any]:
 def read_values(text: str, name: str) -> list[Record]:
     """One value for JSON, and one a line for JSON Lines."""
     reader = _Reader(text, name)
+    check_rows(text.count("}\n{"), name)
     values = []
     while reader.peek():
         values.append(reader.value())
@@ -93,27 +95,45 @@ class _Reader:
 
     def __init__(self, text: str, name: str) -> None:
         self.text, self.name = text, name
-        self.position, self.line = 0, 1
-        self.decoder = json.JSONDecoder(object_pairs_hook=_object, parse_float=_float)
+        self.position = 0
+        self._line, self._counted = 1, 0
+        self._decode = json.JSONDecoder(object_pairs_hook=_object, parse_float=_float).raw_decode
+
+    def line(self) -> int:
+        self._line += self.text.count("\n", self._counted, self.position)
+        self._counted = self.position
+        return self._line
 
     def peek(self) -> str:
-        if space := _SPACE.match(self.text, self.position):
-            self._move(space.end())
-        return self.text[self.position : self.position + 1]
+        char = self.text[self.position : self.position + 1]
+        if char in _SPACES and (space := _SPACE.match(self.text, self.position)):
+            self.position = space.end()
+            return self.text[self.position : self.position + 1]
+        return char
+
+    def step(self) -> None:
+        self.peek()
+        self.position += 1
 
     def value(self) -> Record:
         self.peek()
-        line = self.line
-        with self._explained():
-            value, end = self.decoder.raw_decode(self.text, self.position)
-        self._move(end)
+        line = self.line()
+        try:
+            value, self.position = self._decode(self.text, self.position)
+        except json.JSONDecodeError as error:
+            problem = error.msg.removesuffix(" at").lower()
+            raise self.fault(f"not valid JSON ({problem} at column {error.colno})", error.lineno) from None
+        except RecursionError:
+            raise too_deep(f"{self.name}, line {line}") from None
+        except KeyError as error:
+            raise self.fault(f"an object has the key {show(error.args[0])} twice") from None
+        except ValueError:
+            raise self.fault("a number has too many digits") from None
         return line, value
 
     def items(self) -> list[Record]:
-        records = []
-        for _ in self._entries("]"):
-            records.append(self.value())
-            check_rows(len(records), self.name)
+        records = [self.value() for _ in islice(self._entries("]"), limits.TABLE_ROWS + 1)]
+        check_rows(len(records), self.name)
         return records
 
     def members(self) -> Iterator[str]:
@@ -125,7 +145,7 @@ class _Reader:
 
     def fault(self, problem: str, line: int | None = None) -> InputError:
         return InputError(
-            f"{self.name}, line {line or self.line}: {problem}",
+            f"{self.name}, line {line or self.line()}: {problem}",
             "Write JSON: a list of objects, or one object a line.",
         )
 
@@ -134,32 +154,10 @@ class _Reader:
         while self.peek() != closing:
             yield
             if self.peek() == ",":
-                self.step()
+                self.position += 1
             elif self.peek() != closing:
                 raise self.fault(f"a comma or {closing} is missing")
         self.step()
-
-    def step(self) -> None:
-        self.peek()
-        self._move(self.position + 1)
-
-    def _move(self, position: int) -> None:
-        self.line += self.text.count("\n", self.position, position)
-        self.position = position
-
-    @contextmanager
-    def _explained(self) -> Iterator[None]:
-        try:
-            yield
-        except json.JSONDecodeError as error:
-            problem = error.msg.removesuffix(" at").lower()
-            raise self.fault(f"not valid JSON ({problem} at column {error.colno})", error.lineno) from None
-        except RecursionError:
-            raise too_deep(f"{self.name}, line {self.line}") from None
-        except KeyError as error:
-            raise self.fault(f"an object has the key {show(error.args[0])} twice") from None
-        except ValueError:
-            raise self.fault("a number has too many digits") from None
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -197,4 +195,5 @@ def canonical(value: Any, place: str, depth: int = 0) -> Any:
         raise too_deep(place)
     if isinstance(value, list):
         return [canonical(item, place, depth + 1) for item in value]
-    return {canonical(key, place): canonical(item, place, depth + 1) for key, item in value.items()}
+    canonical("".join(value), place)
+    return {key: canonical(item, place, depth + 1) for key, item in value.items()}

@@ -82,7 +82,7 @@ def read_tasks(data: bytes, name: str) -> tuple[Task, ...]:
     ids = _ids(table, column) if column else [str(number + 1) for number in range(len(table))]
     fields = {name: cells for name, cells in table.columns.items() if name != column}
     return tuple(
-        Task(id=id, fields={name: cells[index] for name, cells in fields.items()})
+        Task.model_construct(id=id, fields={name: cells[index] for name, cells in fields.items()})
         for index, id in enumerate(ids)
     )
 
