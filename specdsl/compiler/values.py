@@ -54,7 +54,7 @@ class Deferred:
 
 
 Value: TypeAlias = (
-    "bool | str | Quantity | File | Secret | Deferred | Task | Sequence[Value] | Mapping[str, Value]"
+    bool | str | Quantity | File | Secret | Deferred | Task | Sequence["Value"] | Mapping[str, "Value"]
 )
 
 

@@ -53,7 +53,7 @@ def read_study(context: Context, top: Contents) -> Study:
 
 
 def _hyphenated(key: str) -> str:
-    """A bare key cannot hold a hyphen, so `few_clusters` stands for "few-clusters". A name may follow a colon."""
+    """A bare `few_clusters` stands for "few-clusters". The name after a colon stays as it is."""
     code, colon, name = key.partition(":")
     return code.replace("_", "-") + colon + name
 
