@@ -1,0 +1,159 @@
+"""Ways of arguing from the data that promise more than they give."""
+
+import re
+from collections.abc import Iterator
+from decimal import Decimal
+
+from specdsl.compiler.review.findings import Finding, NamedRule, counted, rules_of
+from specdsl.compiler.review.possibilities import quantity
+from specdsl.compiler.review.ranges import Scope
+from specdsl.compiler.review.sizes import Sizes, conjuncts
+from specdsl.diagnostics import listing
+from specdsl.plan.bars import Bar, bars_in, criteria
+from specdsl.plan.base import spell_decimal
+from specdsl.plan.expressions import Aggregate, Apply, Constant, Expr, Result, walk
+from specdsl.plan.spelling import spell, spell_keys
+
+_ENOUGH_CLUSTERS = 30
+_USUAL_MARGIN = Decimal("0.05")
+_P_FIELDS = ("p", "p_adjusted")
+# An outcome so named says that the data settled nothing, which is what a wide interval does show.
+_MODEST = re.compile(
+    "unclear|inconclusive|uncertain|undecided|unresolved|unknown|unproven|indeterminate|ambiguous|underpowered"
+    "|insufficient|mixed|weak|suggestive|directional|evidence|detect|significant|not_(shown|supported|replicated)",
+    re.IGNORECASE,
+)
+
+
+def check_absence_of_evidence(sizes: Sizes) -> Iterator[Finding]:
+    for owner in rules_of(sizes.plan):
+        shared = [
+            bar
+            for expr in (*owner.rule.assume.values(), *owner.rule.require.values())
+            for bar in bars_in(expr)
+        ]
+        for kind, name, expr in criteria(owner.rule):
+            if kind == "assume" or (kind == "outcome" and _MODEST.search(name)):
+                continue
+            bars = list(bars_in(expr))
+            demanding = {bar.result.estimate for bar in (*shared, *bars) if bar.result and _needs_data(bar)}
+            for bar in bars:
+                if bar.result and _eased_by_noise(bar) and bar.result.estimate not in demanding:
+                    yield _absence(sizes, owner, kind, name, bar, bar.result)
+                    break
+
+
+def check_clusters(sizes: Sizes) -> Iterator[Finding]:
+    for name, estimate in sizes.plan.analysis.estimates.items():
+        interval = estimate.interval
+        if interval is None or interval.method != "bootstrap":
+            continue
+        if estimate.selection.table != "episodes" and "episode" in (key.name for key in interval.cluster):
+            continue
+        clusters = min(
+            sizes.distinct(estimate.selection, estimate.by, interval.cluster), default=_ENOUGH_CLUSTERS
+        )
+        if clusters < _ENOUGH_CLUSTERS:
+            message = (
+                f"`{name}` is bootstrapped over {counted(clusters, 'cluster')} "
+                f"(`{spell_keys(interval.cluster)}`){' in its smallest group' if estimate.by else ''}. "
+                f"Below {_ENOUGH_CLUSTERS}, the interval is too narrow: it misses the true value more often "
+                "than its level says."
+            )
+            fix = (
+                f"Plan {_ENOUGH_CLUSTERS} or more, or use an interval made for small samples: "
+                "`wilson()` or `tango()` for rates, `t(cluster = task)` for a mean."
+            )
+            yield Finding("few-clusters", (name,), (f"estimate {name}", "interval"), message, fix)
+
+
+def check_families(sizes: Sizes) -> Iterator[Finding]:
+    """A claim that needs all of several tests to pass has one chance to be wrong, and needs no adjustment."""
+    chances: dict[frozenset[str], int] = {}
+    readers: dict[str, tuple[str, str]] = {}
+    estimates: dict[str, None] = {}
+    for name, claim in sizes.plan.analysis.claims.items():
+        for kind, criterion, expr in criteria(claim):
+            if kind != "assume" and (tests := _raw_tests(expr)):
+                readers.setdefault(name, (kind, criterion))
+                estimates |= dict.fromkeys(bar.result.estimate for bar in tests if bar.result)
+        ways = [list(claim.require.values()), *([each.when] for each in claim.outcomes if each.when)]
+        for conditions in ways:
+            if tests := [bar for expr in conditions for bar in _raw_tests(expr)]:
+                parts = (part for expr in conditions for part in conjuncts(expr) if _raw_tests(part))
+                count = min(_chances(sizes, part, each_group=bool(claim.by)) for part in parts)
+                chances[frozenset(spell(bar.term) for bar in tests)] = count
+    # A claim that needs another's tests and more can be wrong only when that one is.
+    total = sum(count for tests, count in chances.items() if not any(other < tests for other in chances))
+    if total > 1:
+        yield _no_family(sizes, readers, list(estimates), total)
+
+
+def _needs_data(bar: Bar) -> bool:
+    assert bar.result is not None
+    return bar.is_floor if bar.result.field == "lower" else bar.is_ceiling and bar.result.field == "upper"
+
+
+def _eased_by_noise(bar: Bar) -> bool:
+    assert bar.result is not None
+    return (
+        bar.is_ceiling
+        if bar.result.field == "lower"
+        else bar.is_floor and bar.result.field in ("upper", *_P_FIELDS)
+    )
+
+
+def _absence(sizes: Sizes, owner: NamedRule, kind: str, name: str, bar: Bar, result: Result) -> Finding:
+    is_test = result.field in _P_FIELDS
+    message = (
+        f"`{name}` gets easier to pass with less data: {'a weaker test' if is_test else 'a wider interval'} "
+        f"meets `{spell(bar.expr)}` more often. "
+        "Finding no significant difference does not show that there is none."
+    )
+    field, operator, sign = ("upper", "<", 1) if result.field == "lower" else ("lower", ">", -1)
+    low, high = Scope(sizes, None, ()).range(result.model_copy(update={"field": "value"}))
+    margin = "MARGIN" if sign > 0 else "-MARGIN"
+    if (low >= -1 and high <= 1) or (bar.constant.style and not is_test):
+        level = (0 if is_test else Decimal(bar.constant.value)) + sign * _USUAL_MARGIN
+        style = "pp" if is_test else bar.constant.style or "pp"
+        margin = spell(Constant(type="number", value=spell_decimal(level), style=style))
+    form = f"{quantity(bar)}.{field} {operator} {margin}"
+    fix = f"Test non-inferiority instead, against the worst change that you would accept: `{form}`."
+    if sizes.plan.analysis.estimates[result.estimate].interval is None:
+        fix += f" That needs an `interval` on `{result.estimate}`."
+    return owner.finding("absence-of-evidence", kind, name, message, fix)
+
+
+def _raw_tests(expr: Expr) -> list[Bar]:
+    return [bar for bar in bars_in(expr) if bar.result and bar.result.field == "p" and bar.is_ceiling]
+
+
+def _chances(sizes: Sizes, condition: Expr, each_group: bool) -> int:
+    """How many tests could each make a condition true alone."""
+    either = any(isinstance(node, Apply) and node.function == "or" for node in walk(condition))
+    some = each_group or any(
+        isinstance(node, Aggregate) and node.function == "any" for node in walk(condition)
+    )
+    terms = dict.fromkeys(bar.term for bar in _raw_tests(condition))
+    counts = [
+        sizes.series_length(term.estimate) or 2 if some and isinstance(term, Result) else 1 for term in terms
+    ]
+    return sum(counts) if either else min(counts)
+
+
+def _no_family(
+    sizes: Sizes, readers: dict[str, tuple[str, str]], estimates: list[str], total: int
+) -> Finding:
+    members = {name for family in sizes.plan.analysis.families.values() for name in family.members}
+    message = (
+        f"{listing(readers)} {'gives' if len(readers) == 1 else 'give'} {total:,} unadjusted p-values "
+        f"a chance to pass. With no real effect, at least one of {total:,} independent tests at 5% passes "
+        f"{1 - 0.95**total:.0%} of the time."
+    )
+    fix = "Read `.p_adjusted` in place of `.p`."
+    if not members.issuperset(estimates):
+        fix = f"Add `family tests {{ members = [{', '.join(estimates)}], adjust = holm }}`. {fix}"
+    claim, (kind, criterion) = next(iter(readers.items()))
+    return Finding(
+        "no-family", (*readers, *estimates), (f"claim {claim}", f"{kind} {criterion}"), message, fix
+    )

@@ -1,0 +1,44 @@
+"""Review: warnings about a plan that compiles, and may still waste its budget or mislead."""
+
+from collections.abc import Iterator, Mapping
+
+from specdsl.compiler.context import Context
+from specdsl.compiler.review.arms import check_arms
+from specdsl.compiler.review.cost import check_cost
+from specdsl.compiler.review.findings import Finding
+from specdsl.compiler.review.inference import check_absence_of_evidence, check_clusters, check_families
+from specdsl.compiler.review.outcomes import check_outcomes
+from specdsl.compiler.review.parameters import check_parameters
+from specdsl.compiler.review.reach import check_bars
+from specdsl.compiler.review.sizes import Sizes
+from specdsl.diagnostics import did_you_mean
+from specdsl.plan.model import Plan
+
+
+def review(context: Context, plan: Plan) -> None:
+    # The other passes' warnings are acknowledged by their code alone.
+    raised = {diagnostic.code for diagnostic in context.diagnostics}
+    for finding in _findings(plan, context.pins.contents):
+        keys = [*(f"{finding.code}:{name}" for name in finding.names), finding.code]
+        raised.update(keys)
+        if plan.study.acknowledge.keys().isdisjoint(keys):
+            hint = f'{finding.fix}\nTo keep it, put `acknowledge = {{ "{keys[0]}" = "why" }}` in `study`.'
+            context.warn(finding.code, finding.message, context.span_of(*finding.place), hint)
+    span = context.span_of(f"study {plan.study.name}".strip(), "acknowledge")
+    for key in plan.study.acknowledge:
+        if key not in raised:
+            nearby = {each for each in raised if (":" in each) == (":" in key)}
+            message = f'"{key}" acknowledges nothing: this spec draws no such warning.'
+            context.warn("unused-acknowledgement", message, span, did_you_mean(key, nearby, "Remove it."))
+
+
+def _findings(plan: Plan, files: Mapping[str, bytes]) -> Iterator[Finding]:
+    sizes = Sizes(plan)
+    yield from check_cost(sizes)
+    yield from check_arms(plan, files)
+    yield from check_parameters(sizes)
+    yield from check_bars(sizes)
+    yield from check_outcomes(sizes)
+    yield from check_absence_of_evidence(sizes)
+    yield from check_clusters(sizes)
+    yield from check_families(sizes)
