@@ -145,16 +145,17 @@ class Matcher:
         if key in self.wanted.columns or len(self.wanted.values(key)) > 1:
             return True
         if self.results.format != "table":  # its columns are of our naming, not the author's
-            return (key == "arm" and bool(self.wanted.labels)) or (key == "task" and self._several("task"))
-        return key not in ("stage", "task", "seed") or self._several(key)
+            return (key == "arm" and bool(self.wanted.labels)) or (key == "task" and self._plan_names("task"))
+        return key not in ("stage", "task", "seed") or self._plan_names(key)
 
-    def _several(self, key: str) -> bool:
+    def _plan_names(self, key: str) -> bool:
+        """Whether the plan has several of a key, or a task that is not the default one."""
         stages = self.design.stages
         if key == "stage":
             return len(stages) > 1
         if key == "seed":
             return len({seed for stage in stages for seed in stage.seeds}) > 1
-        return len({task.id for stage in stages for task in stage.tasks}) > 1
+        return any(task.id != "1" for stage in stages for task in stage.tasks)
 
     def _tells_rows_apart(self, column: _KeyColumn) -> bool:
         rows = list(self._rows(self.table.cells(each.name, "text") for each in self.keys.values()))

@@ -129,6 +129,7 @@ def test_a_column_of_error_messages_marks_errors(imported):
         (TWO_TASKS, "task,passed\nx,1\nx,1\n", "unplanned = skip", "r, line 3: task `x` repeats line 2"),
         (TWO_TASKS, "task,trial,passed\nx,0,1\nx,1,1\n", "", "These differ in `trial`"),
         (TWO_TASKS, "task,passed\nX,1\n", "", "r, line 2: the task `X` is not planned"),
+        ('tasks = ["x"]', "task,passed\ny,1\n", "", "the task `y` is not planned"),
         ("tasks = [7, 8]", "task,passed\n007,1\n", "", "the task `007` is not planned"),
         (TWO_TASKS, "task,passed\n,1\n", "", "r, line 2: the task is empty"),
         (TWO_TASKS, "arm,task,passed\ngpt,x,1\n", "", "r, line 2: the arm `gpt` is not planned"),
