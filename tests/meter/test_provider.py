@@ -120,11 +120,10 @@ def test_each_fault_has_its_kind_and_takes_one_request(provider, wire, fault, ki
 
 @both_wires
 def test_a_timeout_is_lost(provider, wire):
-    send(provider, wire)  # the first call imports more of LiteLLM
     provider.reply = Fault("hang")
-    caught = fault_from(provider, wire, timeout=1)
-    assert (caught.kind, len(provider.requests)) == ("lost", 2)
-    assert "within 1s" in caught.message
+    caught = fault_from(provider, wire, timeout=0.5)
+    assert (caught.kind, len(provider.requests)) == ("lost", 1)
+    assert "within 0.5s" in caught.message
 
 
 @both_wires
@@ -176,6 +175,19 @@ def test_an_echoed_key_goes_no_further(provider, wire, status, capfd):
     assert "Bad request from [key]" in caught.message
     assert KEY not in shown and "second-secret" not in shown
     assert caught.__context__ is None and caught.__cause__ is None
+
+
+@both_wires
+def test_a_header_with_a_line_break_is_never_sent(provider, wire):
+    caught = fault_from(provider, wire, extra_headers={"x-tenant": "a\r\nx-admin: yes"})
+    assert (caught.kind, provider.requests) == ("rejected", [])
+
+
+@pytest.mark.parametrize("route", ["deepseek", "hosted_vllm", "openrouter", "mistral", "azure"])
+def test_other_providers_are_watched_too(provider, route):
+    provider.faults.append(Fault(status=503))
+    assert fault_from(provider, route).kind == "retry"
+    assert send(provider, route).reply.usage.output_tokens == provider.requests[1].tokens.output
 
 
 @both_wires

@@ -1,5 +1,6 @@
 """What one call put on the wire and what came back, and the fault that this amounts to."""
 
+import asyncio
 import json
 import os
 from collections.abc import Awaitable, Callable, Iterator, Mapping
@@ -16,7 +17,8 @@ _SHORTEST_KEY = 8
 
 
 class Exchange:
-    def __init__(self) -> None:
+    def __init__(self, timeout: float) -> None:
+        self._timeout = timeout
         self.answer: Mapping[str, Any] = {}  # the reply's JSON, in the provider's own format
         self._announced = False
         self._request: Any = None
@@ -33,8 +35,10 @@ class Exchange:
             raise RuntimeError("the meter sends each request once")
         self._request, self._response, self.answer = request, None, {}
         try:
-            response = await transmit()
-            await response.aread()
+            # LiteLLM's timeout is for each read, so a reply that trickles would never meet it.
+            async with asyncio.timeout(self._timeout):
+                response = await transmit()
+                await response.aread()
         except Exception as error:
             self._failure = error
             raise
@@ -73,7 +77,7 @@ class Exchange:
             status, wait = self._response.status_code, retry_after(self._response.headers)
             kind, message = self._answered(status, error)
         elif self._request is not None:
-            kind, message = _unanswered(self._failure or error, arguments["timeout"])
+            kind, message = _unanswered(self._failure or error, self._timeout)
         else:
             kind, message = self._unwatched(error)
         for key in sorted(self._keys(arguments), key=len, reverse=True):
@@ -119,6 +123,8 @@ def _unanswered(error: BaseException, timeout: float) -> tuple[FaultKind, str]:
             return "retry", f"could not connect to the provider: {cause}"
         if isinstance(cause, aiohttp.InvalidURL | aiohttp.NonHttpUrlClientError):
             return "rejected", f"`api_base` is not an HTTP address: {cause}"
+    if isinstance(error, ValueError) and "header" in str(error).lower():
+        return "rejected", f"a header cannot be sent: {error}"
     if any(isinstance(cause, TimeoutError) for cause in causes):
         return "lost", f"timeout: the provider did not answer within {timeout:g}s"
     return "lost", f"the connection broke before the reply arrived: {error}"

@@ -5,7 +5,6 @@ LiteLLM's exceptions blur what the books need: a refused connection, a broken on
 call by what crossed the wire, and stop a second request there.
 """
 
-import asyncio
 import gc
 import json
 import logging
@@ -78,7 +77,7 @@ async def close() -> None:
 async def send(model: ModelSetup, request: Mapping[str, Any]) -> Sent:
     """Send a prepared request once. Raises ProviderFault, and nothing else, when it brings no reply."""
     arguments = _arguments(model, request)
-    exchange = Exchange()
+    exchange = Exchange(arguments["timeout"])
     response = await _complete(arguments, exchange)
     if isinstance(response, ProviderFault):
         raise response  # out here, it has no context that could hold a key
@@ -95,10 +94,8 @@ async def _complete(arguments: dict[str, Any], exchange: Exchange) -> Any:
     litellm = _litellm()
     token = _EXCHANGE.set(exchange)
     try:
-        # LiteLLM's timeout is for each read, so a reply that trickles would never meet it.
-        async with asyncio.timeout(arguments["timeout"]):
-            with _unlogged():
-                return await litellm.acompletion(**arguments, logger_fn=exchange.announce)
+        with _unlogged():
+            return await litellm.acompletion(**arguments, logger_fn=exchange.announce)
     except Exception as error:
         return exchange.fault(error, arguments)
     finally:
@@ -150,7 +147,7 @@ def _litellm() -> Any:
     # Its logs and warnings quote requests and replies, keys included.
     for name in ("LiteLLM", "LiteLLM Router", "LiteLLM Proxy"):
         logging.getLogger(name).disabled = True
-    warnings.filterwarnings("ignore", message="Pydantic serializer warnings|Item .* on TypedDict class")
+    warnings.filterwarnings("ignore", message="Pydantic serializer warnings|Items? .* on TypedDict class")
     warnings.filterwarnings("ignore", module="litellm")
     LiteLLMAiohttpTransport.handle_async_request = _watched(LiteLLMAiohttpTransport.handle_async_request)
     return litellm
