@@ -201,11 +201,12 @@ class _Rows:
         self.table = table = results.table
         self.measures = measures
         self.columns = {name: column_for(name, wanted, table) for name in measures}
+        self.errors = table.columns.get("error") if results.format != "table" else None
+        scored = len(table) > 0 and not (self.errors and all(self.errors))
         for name, column in self.columns.items():
-            if column is None and len(table) and not all(name in optional[stage] for stage in wanted.stages):
+            if column is None and scored and not all(name in optional[stage] for stage in wanted.stages):
                 raise no_column(table, name, f"the measure {show(name)}")
         self.status = column_for("status", wanted, table) if "status" in wanted.columns else None
-        self.errors = table.columns.get("error") if results.format != "table" else None
 
     def outcome(self, index: int, faults: _Faults) -> Outcome | None:
         status = as_text(self.table.columns[self.status][index]).strip() if self.status else ""

@@ -82,7 +82,7 @@ def read_tasks(data: bytes, name: str) -> tuple[Task, ...]:
     ids = _ids(table, column) if column else [str(number + 1) for number in range(len(table))]
     fields = {name: cells for name, cells in table.columns.items() if name != column}
     return tuple(
-        Task.model_construct(id=id, fields={name: cells[index] for name, cells in fields.items()})
+        Task(id=id, fields={name: cells[index] for name, cells in fields.items()})
         for index, id in enumerate(ids)
     )
 
@@ -102,6 +102,8 @@ def _content(data: bytes, name: str) -> Grid | list[documents.Record]:
     if is_zip(data):
         return workbooks.read_grid(data, name)
     text = decode(data, name)
+    if not text or text.isspace():
+        return Grid([], [], name)
     return (
         documents.read_records(text, name)
         if documents.is_json(text, name)

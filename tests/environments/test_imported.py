@@ -194,6 +194,11 @@ def test_seeds_may_name_seeds_trials_or_epochs(imported, harness, seeds):
     assert passes(result) == {f"main/x/{seeds[0]}": True, f"main/x/{seeds[1]}": False}
 
 
+def test_a_log_of_nothing_but_errors_needs_no_scores(imported):
+    result = imported(TWO_TASKS, inspect_json([inspect_sample("x", scores=None, error={"message": "401"})]))
+    assert [(each.status, each.error) for each in result.outcomes.values()] == [("error", "401")]
+
+
 def test_a_label_catches_the_wrong_native_file(imported):
     content = tau2_results([tau2_simulation("x")])
     assert passes(imported(TWO_TASKS, content, 'label = "mini"')) == {"main/x/0": True}

@@ -143,6 +143,11 @@ def test_a_number_is_respelt_only_when_it_is_read_as_one():
     assert table.values("reply", "number") == [1000]
 
 
+def test_an_empty_json_file_is_not_a_table_of_no_rows():
+    with pytest.raises(InputError, match="is empty"):
+        read_table(b"\n", "r.json")
+
+
 def test_a_nested_json_field_is_a_column():
     table = read_table(b'{"task": "a", "scores": {"acc": 1}}\n{"task": "b"}', "r.jsonl")
     assert table.values(table.find("scores.acc"), "bool") == [True, None]
