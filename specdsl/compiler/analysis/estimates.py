@@ -13,7 +13,7 @@ from specdsl.compiler.analysis.formats import evident_format
 from specdsl.compiler.analysis.functions import bind
 from specdsl.compiler.analysis.hypotheses import CheckedTest, read_test
 from specdsl.compiler.analysis.intervals import fit_interval, read_interval
-from specdsl.compiler.analysis.names import RESULT_FIELDS
+from specdsl.compiler.analysis.names import RESULT_FIELDS, unknown_estimate
 from specdsl.compiler.analysis.repeats import check_repeats, check_strata
 from specdsl.compiler.analysis.scope import Declared, attempt, nodes_under, values_in
 from specdsl.compiler.analysis.selections import (
@@ -28,7 +28,7 @@ from specdsl.compiler.analysis.typed import Abandoned, Typed, keys_of
 from specdsl.compiler.blocks import Flag, Form, Many, Raw, Read, Words, read_block, read_value
 from specdsl.compiler.constants import follow_lets
 from specdsl.compiler.context import heading
-from specdsl.diagnostics import Problem, did_you_mean
+from specdsl.diagnostics import Problem
 from specdsl.plan.analysis import Estimate, Family, Interval, PythonValue, Selection
 from specdsl.syntax import tree
 from specdsl.syntax.tree import Block, Node
@@ -233,9 +233,7 @@ def _families(catalog: Catalog, reads: Mapping[str, Read[FamilyForm]]) -> dict[s
 def _check_member(catalog: Catalog, member: str, home: str | None, span: tree.Span) -> None:
     estimates = catalog.names.estimates
     if member not in estimates:
-        raise Problem(
-            "unknown-name", f"There is no estimate `{member}`.", span, did_you_mean(member, estimates)
-        )
+        raise unknown_estimate(catalog.names, member, span)
     if home is not None:
         message = f"`{member}` is already a member of `{home}`."
         raise Problem("bad-family", message, span, "An estimate has one adjusted p-value, so list it once.")

@@ -8,6 +8,7 @@ from specdsl.compiler import values
 from specdsl.compiler.analysis import units
 from specdsl.compiler.analysis.catalog import Catalog, compile_blocks
 from specdsl.compiler.analysis.expressions import check_condition, each, items_of, key_name
+from specdsl.compiler.analysis.names import unknown_estimate
 from specdsl.compiler.analysis.scope import attempt
 from specdsl.compiler.analysis.selections import Selected, SelectionForm, check_shared_groups, select
 from specdsl.compiler.analysis.shapes import one_value, row_value
@@ -110,9 +111,9 @@ def _columns(selected: Selected, written: Node) -> tuple[Key, ...]:
 
 def _cell(selected: Selected, typed: Typed, of_rows: bool) -> Typed:
     if not of_rows:
-        return one_value(typed, "A column of a table with `by`", selected.scope.group)
+        return one_value(typed, "Under `by`, a column", selected.scope.group)
     selected.keep_bare(typed, "A column")
-    return row_value(typed, "A table with no `by` lists rows. Each column")
+    return row_value(typed, "Beside columns of rows, a column", "To aggregate, give the table `by`.")
 
 
 def _plot(catalog: Catalog, block: Block) -> Plot:
@@ -141,8 +142,7 @@ def _forest_rows(catalog: Catalog, block: Block, read: Read[PlotForm]) -> tuple[
         raise missing_setting(block, "estimates", hint) if read.sound else Abandoned
     for name in read.form.estimates:
         if name not in known:
-            message = f"There is no estimate `{name}`."
-            catalog.context.error("unknown-name", message, read.span("estimates"), did_you_mean(name, known))
+            catalog.context.report(unknown_estimate(catalog.names, name, read.span("estimates")))
     return tuple(dict.fromkeys(read.form.estimates))
 
 

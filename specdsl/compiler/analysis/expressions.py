@@ -12,8 +12,7 @@ from specdsl.compiler.analysis.functions import AGGREGATES, INTERVALS, ROW_FUNCT
 from specdsl.compiler.analysis.scope import Scope, attempt
 from specdsl.compiler.analysis.shapes import one_value, row_value, spell_names
 from specdsl.compiler.analysis.typed import Abandoned, Dimension, Typed, names_of
-from specdsl.compiler.constants import _cycle as let_cycle
-from specdsl.compiler.constants import fold, follow_lets, tasks_in
+from specdsl.compiler.constants import fold, follow_lets, let_cycle, tasks_in
 from specdsl.compiler.context import Context
 from specdsl.compiler.values import File, Quantity, describe
 from specdsl.diagnostics import Problem, did_you_mean
@@ -145,11 +144,8 @@ class _Checker:
             raise let_cycle(scope.context, self.expanding, node.name)
         self.expanding.append(node.name)
         try:
-            return replace(self.check(scope.context.lets[node.name].value, scope), span=node.span)
-        except Problem as problem:
-            if problem.code == "bare-column-in-pair":
-                raise names.bare_in_pair(scope, node.name, node.span) from None
-            raise
+            inner = scope if scope.let else replace(scope, let=node)
+            return replace(self.check(scope.context.lets[node.name].value, inner), span=node.span)
         finally:
             self.expanding.pop()
 

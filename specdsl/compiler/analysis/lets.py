@@ -1,6 +1,6 @@
 """Lets as SQL columns, and the faults of lets that nothing uses."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from specdsl.compiler.analysis.catalog import Catalog
@@ -13,7 +13,7 @@ from specdsl.compiler.context import Context
 from specdsl.plan.analysis import Selection
 from specdsl.plan.expressions import Expr
 from specdsl.syntax import tree
-from specdsl.syntax.tree import Node
+from specdsl.syntax.tree import Named, Node
 
 _NOT_VALUES = {*INTERVALS, *TESTS, "python", "secret", "shuffle", "take", "skip", "file"}
 
@@ -34,21 +34,25 @@ def episode_columns(catalog: Catalog) -> dict[str, Expr]:
 
 def check_unused_lets(catalog: Catalog) -> None:
     """A let is checked where it is used. One with no use must make sense over some table."""
-    context = catalog.context
-    for name in _unused(context):
-        item = context.lets[name]
+    for item in _unused(catalog.context):
         if _is_expression(item.value) and not any(_fits(item.name, scope) for scope in _scopes(catalog)):
-            with attempt(context):
+            with attempt(catalog.context):
                 check(item.name, next(_scopes(catalog)))
 
 
-def _unused(context: Context) -> list[str]:
-    """Those that no other item reaches. Lets that name only each other are among them."""
-    others = [
-        item for item in context.items if not (isinstance(item, tree.Named) and item.kind.name == "let")
-    ]
-    used = {node.name for node in nodes_under(context, values_in(others)) if isinstance(node, tree.Name)}
-    return [name for name in context.lets if name not in used]
+def _unused(context: Context) -> Iterator[Named]:
+    """Those that nothing else reaches: first the ones that no let names, then one from each cycle."""
+    others = [item for item in context.items if not isinstance(item, Named) or item.kind.name != "let"]
+    reached = _names_under(context, values_in(others))
+    named = _names_under(context, values_in(list(context.lets.values())))
+    for name in sorted(context.lets, key=named.__contains__):
+        if name not in reached:
+            reached |= _names_under(context, [context.lets[name].name])
+            yield context.lets[name]
+
+
+def _names_under(context: Context, roots: Sequence[Node]) -> set[str]:
+    return {node.name for node in nodes_under(context, roots) if isinstance(node, tree.Name)}
 
 
 def _is_expression(node: Node) -> bool:

@@ -6,8 +6,8 @@ from typing import Literal, get_args
 
 from specdsl.compiler.analysis import units
 from specdsl.compiler.analysis.operators import unknown_level
-from specdsl.compiler.analysis.schemas import TASK_FIELD
-from specdsl.compiler.analysis.scope import Scope
+from specdsl.compiler.analysis.schemas import KEYS, TASK_FIELD
+from specdsl.compiler.analysis.scope import Names, Scope
 from specdsl.compiler.analysis.typed import Abandoned, Field, Typed, names_of
 from specdsl.diagnostics import Problem, closest, did_you_mean, listing
 from specdsl.plan.episodes import USAGE_COLUMNS
@@ -37,6 +37,11 @@ def column(scope: Scope, field: Field, span: Span) -> Typed:
 
 
 def bare_in_pair(scope: Scope, name: str, span: Span) -> Problem:
+    if name == scope.across:
+        message = f"Under `pair`, a row holds several levels of `{name}`, so it has none of its own."
+        return Problem("bare-column-in-pair", message, span, f"Leave out `{name}`, or leave out `pair`.")
+    if scope.let is not None:
+        name, span = scope.let.name, scope.let.span
     message = f"Under `pair`, a row has one `{name}` for each {scope.across}."
     example = next(iter(scope.qualifiers or ()), scope.across.upper())
     hint = f"Say whose you mean, as in `{example}.{name}`. Only keys and task fields may be bare."
@@ -75,8 +80,10 @@ def unknown_name(scope: Scope, node: tree.Name) -> Exception:
         hint = f"A task's field is written `task.{name}`."
     elif name in USAGE_COLUMNS and "status" in schema.fields:
         hint = f"No model is called here. If the environment reports it, declare `measure {name} = ...`."
+    elif schema.description == KEYS and not closest(name, [*schema.fields, *scope.context.lets], cutoff=0.7):
+        hint = f"This is worked out before the episode runs, from {listing(schema.fields)}."
     else:
-        columns = list(schema.fields)
+        columns = list(reversed(schema.fields))  # measures first
         otherwise = f"There are {listing(columns)}." if columns else "Check the columns that it selects."
         hint = did_you_mean(name, [*columns, *scope.context.lets, *schema.sql_words], otherwise)
     return Problem(
@@ -129,8 +136,9 @@ def qualified(scope: Scope, owner: tree.Name) -> Scope:
     if scope.qualifiers is not None and name not in scope.qualifiers:
         raise _unknown_owner(scope, owner)
     if scope.qualifier is not None:
-        message = f"`{name}.` stands in a let that is itself read as `{scope.qualifier}.`."
-        raise Problem("nested-qualifier", message, owner.span, f"Use the let without `{scope.qualifier}.`.")
+        outer = scope.let or owner
+        message = f"`{outer.name}` already says which {scope.across} it reads."
+        raise Problem("nested-qualifier", message, outer.span, f"Leave out `{scope.qualifier}.`.")
     return replace(scope, qualifier=name)
 
 
@@ -169,6 +177,11 @@ def result(scope: Scope, owner: tree.Name, attribute: tree.Name, span: Span) -> 
     expr = Result(type=type, estimate=owner.name, field=field)
     loose = measured and (value is None or value.loose)
     return Typed(expr, span, "series" if keys else "scalar", keys, loose=loose)
+
+
+def unknown_estimate(names: Names, name: str, span: Span) -> Problem:
+    hint = did_you_mean(name, names.estimates) or f"Add `estimate {name} {{ value = ... }}`."
+    return Problem("unknown-name", f"There is no estimate `{name}`.", span, hint)
 
 
 def absent_result(estimate: str, field: str, span: Span) -> Problem:

@@ -33,10 +33,10 @@ def pair_rows(pairing: Pairing, rows: Rows, exprs: Sequence[Expr]) -> tuple[tupl
             "pair-not-unique", message, pairing.span, "Pair by `task`, `seed`, factors or task fields."
         )
     try:
-        sides = _sides(pairing, rows, keys)
+        _sides(pairing, range(planned.size), keys)
     except Problem:
         keys = (*keys, *_implied_keys(pairing))
-        sides = _sides(pairing, rows, keys)
+    sides = _sides(pairing, rows, keys)
     shared = [label for label in sides[0] if all(label in side for side in sides[1:])]
     if not shared:
         qualifiers = listing(pairing.selection.qualifiers)

@@ -93,4 +93,6 @@ def planned_file(schema: Schema, table: Table) -> Planned:
         rows = [{name: table.columns[name][row] for name in names} for row in range(len(table))]
         return SourceFrame(table.name, rows).evaluate(expr).cells(expr.type)  # type: ignore[arg-type]
 
-    return Planned(schema, len(table), evaluate, table.place, ("stage", "arm", "task", "seed", "trial"))
+    labels = (name for name, column in schema.fields.items() if column.type == "text")
+    keys = list(dict.fromkeys((*labels, "seed", "trial")))
+    return Planned(schema, len(table), evaluate, table.place, keys)

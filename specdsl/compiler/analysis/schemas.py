@@ -15,6 +15,7 @@ from specdsl.readers.tables import Table
 
 STATUSES = (*FINAL_STATUSES, "running")
 TASK_FIELD = "task."
+KEYS = "an episode's keys"
 _SQL_WORD = re.compile(r"\w+")
 _UNNAMED_COLUMNS = re.compile(r"(\bselect|\bdistinct|[,.])\s*\*|\b(columns|pivot|unnest)\b", re.IGNORECASE)
 
@@ -54,7 +55,7 @@ def key_schema(
         for name, values in levels.items()
     }
     if not tasks:
-        return Schema("an episode's keys", fields)
+        return Schema(KEYS, fields)
 
     @cache
     def task_field(name: str) -> Field:
@@ -64,7 +65,7 @@ def key_schema(
     ids = [task.id for task in tasks]
     fields["task"] = Field("task", "text", planned=True, levels=ids, cells=ids)
     names = dict.fromkeys(name for task in tasks for name in task.fields)
-    return Schema("an episode's keys", fields, names, task_field)
+    return Schema(KEYS, fields, names, task_field)
 
 
 def stage_keys(design: Design, stages: Sequence[Stage], units: Mapping[str, Type]) -> Schema:

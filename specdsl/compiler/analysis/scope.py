@@ -53,6 +53,7 @@ class Scope:
     mixes_arms: bool = False  # lets an unused let name several arms, as it could under `pair`
     # The rest change as the checker goes down into an expression.
     qualifier: str | None = None
+    let: tree.Name | None = None  # the use, in the block itself, of the let that is being expanded
     series_keys: tuple[Dimension, ...] = ()  # readable in the `where` and `by` of an aggregate of a series
     outer_where: tuple[Typed, ...] = ()  # row filters and keys that an aggregate of a series hands inward
     outer_by: tuple[Dimension, ...] = ()
@@ -91,7 +92,9 @@ def nodes_under(context: Context, roots: Sequence[Node]) -> Iterator[Node]:
         node = pending.pop()
         yield node
         pending += children(node)
-        if isinstance(node, tree.Name) and node.name in context.lets and node.name not in followed:
+        if isinstance(node, tree.Attribute):
+            pending.append(node.name)  # `gateway.correct` uses the let `correct`
+        elif isinstance(node, tree.Name) and node.name in context.lets and node.name not in followed:
             followed.add(node.name)
             pending.append(context.lets[node.name].value)
 

@@ -11,6 +11,7 @@ from specdsl.plan.spelling import spell
 from specdsl.syntax.tree import Span
 
 _WIDEST_FIRST: tuple[Shape, ...] = ("series", "row", "scalar", "constant")
+_COLUMNS_ONLY = "Use columns here. An aggregate takes its own filter, as in `mean(x where x > mean(x))`."
 
 
 def applied(
@@ -95,12 +96,11 @@ def one_value(typed: Typed, place: str, group: Sequence[Dimension], *, reduce_wi
     return found
 
 
-def row_value(typed: Typed, place: str) -> Typed:
-    """A value that each row has on its own, which no aggregate feeds."""
-    summary = next((part for part in typed.walk() if part.keys or part.expr.node == "aggregate"), None)
-    if summary is not None:
+def row_value(typed: Typed, place: str, hint: str = _COLUMNS_ONLY) -> Typed:
+    """A value that each row has on its own. Estimates may feed it, but no aggregate of these rows."""
+    aggregates = (part for part in typed.walk() if part.expr.node == "aggregate" and not part.over_series)
+    if (summary := typed if typed.keys else next(aggregates, None)) is not None:
         message = f"{place} needs a value of one row, but {quoted(summary)} is made from many."
-        hint = "Use columns here. An aggregate takes its own `where`, as in `mean(x where x > mean(x))`."
         raise Problem("wrong-shape", message, summary.span, hint)
     return typed
 

@@ -10,6 +10,8 @@ from specdsl.diagnostics import Problem
 from specdsl.plan.base import Type, spell_decimal
 from specdsl.plan.expressions import Constant, ExprType
 from specdsl.plan.spelling import spell
+from specdsl.readers.cells import as_text, fits
+from specdsl.readers.names import show
 from specdsl.syntax.tree import Span
 
 DESCRIPTIONS: dict[ExprType, str] = {
@@ -64,7 +66,7 @@ def condition(typed: Typed, place: str) -> Typed:
     if reads_as(typed, "bool"):
         return retyped(typed, "bool")
     example = '== "..."' if typed.type == "text" else "> 0"
-    raise _wrong(typed, place, "true or false", f"Compare it, as in `{quoted(typed)[1:-1]} {example}`.")
+    raise _wrong(typed, place, "bool", f"Compare it, as in `{quoted(typed)[1:-1]} {example}`.")
 
 
 def text(typed: Typed, place: str) -> Typed:
@@ -78,9 +80,11 @@ def amount(typed: Typed, place: str) -> Typed:
     """A bool, number, money or duration."""
     if typed.type not in ("text", "any"):
         return typed
+    if typed.type == "text" and reads_as(typed, "bool"):
+        return retyped(typed, "bool")
     if reads_as(typed, "number"):
         return replace(retyped(typed, "number"), loose=True)
-    raise _wrong(typed, place, "a number", "Read a number from text with `number(...)`, or compare it.")
+    raise _wrong(typed, place, "number", "Read a number from text with `number(...)`, or compare it.")
 
 
 def plain_number(typed: Typed, place: str) -> Typed:
@@ -148,8 +152,10 @@ def _over(left: Typed, right: Typed) -> Span:
     return Span(min(left.span.start, right.span.start), max(left.span.end, right.span.end))
 
 
-def _wrong(typed: Typed, place: str, wanted: str, hint: str) -> Problem:
+def _wrong(typed: Typed, place: str, type: Type, hint: str) -> Problem:
     found = f"is {DESCRIPTIONS[typed.type]}"
     if typed.field is not None and typed.field.cells is not None:
-        found = "has cells that do not read so"
+        stray = next((cell for cell in typed.field.cells if not fits([cell], type)), None)
+        found = found if stray is None else f"holds {show(as_text(stray))}"
+    wanted = DESCRIPTIONS[type]
     return Problem("wrong-type", f"{place} needs {wanted}, but {quoted(typed)} {found}.", typed.span, hint)
