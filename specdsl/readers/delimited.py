@@ -101,8 +101,8 @@ def _fit(grid: Grid, name: str) -> tuple[int, ...]:
     split = sum(len(row) > 1 for row in below)
     convincing = is_header(header) and 2 * split >= len(below) and (start == 0 or split > 0)
     opens_a_block = start == 0 or grid.lines[start] > grid.lines[start - 1] + 1
-    # Bars are common inside ids, so they need a header of names.
-    customary = has_header_by_custom(name) and grid.delimiter != "|" and opens_a_block
-    if len(header) < 2 or not (convincing or customary):
+    # Bars are common inside ids, so they need a header of names; tabs never are.
+    customary = grid.delimiter == "\t" or (grid.delimiter != "|" and has_header_by_custom(name))
+    if len(header) < 2 or not (convincing or (customary and opens_a_block)):
         return ()
     return is_header(header), sum(len(row) == len(header) for row in below), -start, len(header)

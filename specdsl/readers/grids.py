@@ -44,11 +44,18 @@ def header_index(grid: Grid) -> int:
             return index
         if wider == index + 1 and _has_gaps(row):
             continue  # headings over groups of columns
-        set_apart = grid.lines[wider] > grid.lines[wider - 1] + 1
-        mostly_wider = 2 * sum(later > width for later in filled[wider:]) > len(filled) - index
-        if is_header(row) and not (set_apart and mostly_wider):
+        if is_header(row) and not _heads_a_table(grid, wider, width):
             return index
     return max(len(filled) - 1, 0)
+
+
+def _heads_a_table(grid: Grid, index: int, width_above: int) -> bool:
+    """Whether a wide row of names is the real header, and not a ragged row under a narrower one."""
+    below = grid.rows[index + 1 : SAMPLE_ROWS]
+    if 2 * sum(len(row) > width_above for row in below) <= len(below):
+        return False
+    set_apart = grid.lines[index] > grid.lines[index - 1] + 1
+    return set_apart or (len(below) > 1 and not any(map(is_header, below)))
 
 
 def _has_gaps(row: Sequence[str]) -> bool:

@@ -73,6 +73,8 @@ SAVED = {
     "title_with_comma.csv": "Results, second try\n\n" + PLAIN,
     "title_with_comma_over_semicolons.csv": "Results, second try\n" + SEMICOLONS,
     "details_above.csv": "Exported:,2026-01-02\nRows:,3\n" + PLAIN,
+    "name_above.csv": "Study,airline\n" + PLAIN,
+    "question_in_header.txt": delimited(CELLS, "\t").replace("passed", "Passed?"),
     "comment.csv": "# a, b, c, d, e\n" + PLAIN,
     "group_headings.csv": "Keys,,Spend,,\n" + PLAIN,
     "total.csv": PLAIN + "Total,,3.625,32335,\n",
