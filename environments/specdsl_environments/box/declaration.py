@@ -4,7 +4,7 @@ from specdsl.plan.environments import Declaration, SettingDeclaration
 
 AGENT_BOX = Declaration(
     revision=1,
-    runner="specdsl_environments.box.life:run",
+    runner="specdsl_environments.box.runner:run",
     settings={
         "system": SettingDeclaration(kind="text", required=True),
         "server": SettingDeclaration(kind="argv", required=True),

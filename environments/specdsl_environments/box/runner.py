@@ -1,0 +1,14 @@
+"""The box's entry, which loads the optional MCP SDK."""
+
+from specdsl_environments.episode import Episode, EpisodeFailed, Measures
+
+
+async def run(episode: Episode) -> Measures:
+    try:
+        from specdsl_environments.box.life import live
+    except ImportError as error:
+        raise EpisodeFailed(
+            f"agent_box needs version 2 of the MCP SDK ({error}); run: pip install 'specdsl[mcp]'",
+            retry=False,
+        ) from error
+    await live(episode)
