@@ -1,4 +1,4 @@
-"""The plan as a pre-registration to read, under the AsPredicted headings. Every sentence comes from a rule."""
+"""The plan as a pre-registration under the AsPredicted headings. Every sentence comes from a rule."""
 
 from collections import Counter
 from typing import Any

@@ -44,7 +44,8 @@ def describe_rule(rule: Rule, *, gate: bool) -> list[Part]:
         parts += [Paragraph("The outcome is the first of these that applies:"), Bullets(lines)]
     if rule.say:
         parts.append(Paragraph(f'Only then does the verdict say: "{rule.say}"'))
-    enough = f"at least {percent(float(rule.min_counted))} of the planned episodes count, in each arm and stage read"
+    share = percent(float(rule.min_counted))
+    enough = f"at least {share} of the planned episodes count, in each arm and stage that it reads"
     assumed = [*(_named(*one) for one in rule.assume.items()), enough + "."]
     parts += [Paragraph("It is not testable unless:"), Bullets(assumed)]
     if rule.binding:

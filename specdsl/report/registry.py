@@ -129,7 +129,8 @@ def _totals(entries: Sequence[Entry]) -> str:
         f"{count} {status}" for status, count in sorted(Counter(one.status for one in entries).items())
     ]
     spent = money(math.fsum(entry.spend.cost for entry in entries if entry.spend))
-    return f"{counted(len(entries), 'study', 'studies')}: {formatting.series(statuses)}. They spent {spent} in all."
+    studies = counted(len(entries), "study", "studies")
+    return f"{studies}: {formatting.series(statuses)}. Spent in all: {spent}."
 
 
 def _series_results(entries: Sequence[Entry]) -> list[Part]:

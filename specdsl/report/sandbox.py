@@ -51,6 +51,7 @@ def environment(*, html: bool) -> ImmutableSandboxedEnvironment:
     # Documents must come out the same every time.
     del sandbox.filters["random"], sandbox.globals["lipsum"]
     sandbox.filters["show"] = _html if html else _markdown
+    sandbox.filters["inline"] = _markdown_inline
     sandbox.filters["words"] = lambda line: text.one_line(words(line))
     sandbox.filters["data_uri"] = lambda svg: "data:image/svg+xml;base64," + b64encode(svg).decode()
     sandbox.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "ensure_ascii": False}
@@ -78,6 +79,10 @@ def _shown(span: Span) -> str:
 
 
 def _markdown(line: Line) -> str:
+    return text.markdown_start(_markdown_inline(line))
+
+
+def _markdown_inline(line: Line) -> str:
     return "".join(_markdown_span(span) for span in spans(line)).strip()
 
 
@@ -85,7 +90,7 @@ def _markdown_span(span: Span) -> str:
     match span:
         case Code():
             return text.markdown_code(_shown(span))
-        case Strong():
+        case Strong() if span.text.strip():
             return f"**{text.markdown(_shown(span).strip())}**"
         case Link():
             label = text.markdown(span.text).replace("[", "&#91;").replace("]", "&#93;")

@@ -37,8 +37,12 @@ def clip(text: str, most: int) -> str:
 
 def markdown(text: str) -> str:
     """One line that Markdown shows as written. Only what could be markup is escaped, so it still reads."""
-    line = _MARKDOWN_INLINE.sub(lambda found: _ENTITIES.get(found[0], "\\" + found[0]), one_line(text))
-    return _MARKDOWN_NUMBERING.sub(r"\1\\\2", _MARKDOWN_BLOCK.sub(r"\\\g<0>", line))
+    return _MARKDOWN_INLINE.sub(lambda found: _ENTITIES.get(found[0], "\\" + found[0]), one_line(text))
+
+
+def markdown_start(line: str) -> str:
+    """Escaped text that may begin a line without opening a heading, list or quotation."""
+    return _MARKDOWN_NUMBERING.sub(r"\1\\\2", _MARKDOWN_BLOCK.sub(r"\\\g<0>", line.strip()))
 
 
 def markdown_code(text: str) -> str:

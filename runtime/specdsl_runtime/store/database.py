@@ -11,7 +11,7 @@ from specdsl_runtime.store.schema import tables
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
-_SETTINGS: dict[str, str | bool | int | float | list[str]] = {
+SETTINGS: dict[str, str | bool | int | float | list[str]] = {
     "threads": 1,  # sums of doubles differ from run to run on more
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
@@ -43,7 +43,7 @@ def connect(record: RunRecord) -> "DuckDBPyConnection":
 def _open() -> "DuckDBPyConnection":
     import duckdb
 
-    return duckdb.connect(":memory:", config=_SETTINGS)
+    return duckdb.connect(":memory:", config=SETTINGS)
 
 
 def _fill(connection: "DuckDBPyConnection", record: RunRecord, *, outcomes: bool) -> None:
