@@ -19,8 +19,6 @@ from specdsl.compiler.analysis.scope import Declared, attempt, nodes_under, valu
 from specdsl.compiler.analysis.selections import (
     Selected,
     SelectionForm,
-    check_shared_groups,
-    estimates_named,
     select,
 )
 from specdsl.compiler.analysis.shapes import one_value
@@ -29,7 +27,7 @@ from specdsl.compiler.blocks import Flag, Form, Many, Raw, Read, Words, read_blo
 from specdsl.compiler.constants import follow_lets
 from specdsl.compiler.context import heading
 from specdsl.diagnostics import Problem
-from specdsl.plan.analysis import Estimate, Family, Interval, PythonValue, Selection
+from specdsl.plan.analysis import Estimate, Family, Interval, PythonValue
 from specdsl.syntax import tree
 from specdsl.syntax.tree import Block, Node
 
@@ -119,7 +117,8 @@ def _compile_estimate(catalog: Catalog, name: str, block: Block) -> None:
         raise Abandoned
     typed = value if isinstance(value, Typed) else None
     with attempt(context):
-        _close(selected, read, python=typed is None)
+        selected.needs_rows |= typed is None
+        selected.close()
         typed = _check_methods(selected, read, typed, interval, test)
     estimate = Estimate(
         selection=selected.selection,
@@ -145,21 +144,6 @@ def _value(selected: Selected, written: Node) -> Typed | PythonValue:
         entry = read_value(context, "entry", argument, values.as_text, "analysis")
         return PythonValue(entry=context.pins.entry(entry, argument.span, "analysis"))
     return units.amount(one_value(selected.check(written), "`value`", selected.scope.group), "`value`")
-
-
-def _close(selected: Selected, read: Read[EstimateForm], *, python: bool) -> None:
-    selected.needs_rows = python
-    selected.close()
-    if selected.reads_rows:
-        return
-    check_shared_groups(selected, read.span("by"))
-    # It reads only other estimates, so it stands on their rows and on no others.
-    others = [declared.estimate.selection for declared in estimates_named(selected.catalog, selected.block)]
-    stages = tuple(s for s in selected.selection.stages if any(s in other.stages for other in others))
-    if stages:
-        selected.selection = Selection(stages=stages)
-    elif others:
-        selected.selection = Selection(table="source", source=others[0].source)
 
 
 def _check_methods(

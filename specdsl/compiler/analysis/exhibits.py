@@ -10,7 +10,7 @@ from specdsl.compiler.analysis.catalog import Catalog, compile_blocks
 from specdsl.compiler.analysis.expressions import check_condition, each, items_of, key_name
 from specdsl.compiler.analysis.names import unknown_estimate
 from specdsl.compiler.analysis.scope import attempt
-from specdsl.compiler.analysis.selections import Selected, SelectionForm, check_shared_groups, select
+from specdsl.compiler.analysis.selections import Selected, SelectionForm, select
 from specdsl.compiler.analysis.shapes import one_value, row_value
 from specdsl.compiler.analysis.templates import check_syntax
 from specdsl.compiler.analysis.typed import Abandoned, Dimension, Typed, keys_of
@@ -70,10 +70,7 @@ def _table(catalog: Catalog, block: Block) -> Table:
     with attempt(catalog.context):
         when = None if read.form.when is None else _when(selected, read.form.when)
     columns = _columns(selected, read.form.columns)
-    selected.needs_rows = not selected.scope.group and all(c.value.node == "constant" for c in columns)
     selection = selected.close()
-    if not selected.reads_rows and len(selection.stages) > 1:
-        check_shared_groups(selected, read.span("by"))
     return Table(selection=selection, by=keys_of(selected.scope.group), columns=columns, when=when)
 
 
@@ -112,6 +109,7 @@ def _columns(selected: Selected, written: Node) -> tuple[Key, ...]:
 def _cell(selected: Selected, typed: Typed, of_rows: bool) -> Typed:
     if not of_rows:
         return one_value(typed, "Under `by`, a column", selected.scope.group)
+    selected.needs_rows = True
     selected.keep_bare(typed, "A column")
     return row_value(typed, "Beside columns of rows, a column", "To aggregate, give the table `by`.")
 
@@ -161,14 +159,13 @@ def _plot_of_rows(selected: Selected, form: PlotForm) -> Plot:
         if node is not None
     }
     heights = each(context, (partial(_height, selected, name, node) for name, node in drawn.items()))
-    keys = dict(zip((*written, *drawn), (*keys_of(axes), *heights), strict=True))
-    return Plot.model_validate(
-        {"kind": form.kind, "title": form.title, "selection": selected.close(), **keys}
-    )
+    selection = selected.close()
+    keys = dict(zip((*written, *drawn), (*keys_of(selected.scope.group), *heights), strict=True))
+    return Plot.model_validate({"kind": form.kind, "title": form.title, "selection": selection, **keys})
 
 
 def _axis(selected: Selected, name: str, node: Node) -> Dimension:
-    keys = selected.keys(node, f"`{name}`")
+    keys = selected.grouping_keys(node, f"`{name}`")
     if len(keys) != 1:
         raise Problem("wrong-shape", f"`{name}` takes one key.", node.span, "Put a second key on `y`.")
     return keys[0]

@@ -60,6 +60,7 @@ def read_test(selected: Selected, node: Node) -> CheckedTest:
     alternative = choice(context, given.pop("alternative", None), "alternative", _ALTERNATIVES)
     midp = choice(context, given.pop("method", None), "method", ("exact", "midp")) == "midp"
     arguments = each(context, (partial(selected.check, argument) for argument in given.values()))
+    selected.needs_rows |= any(argument.shape == "row" for argument in arguments)
     arguments = _typed(method, arguments)
     if method != "bootstrap_test":
         arguments = _shaped(selected, method, arguments, node.span)

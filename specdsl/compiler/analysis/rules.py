@@ -8,7 +8,7 @@ from specdsl.compiler.analysis.binding import check_binding
 from specdsl.compiler.analysis.catalog import Catalog
 from specdsl.compiler.analysis.reach import check_reads_the_past, rule_reach
 from specdsl.compiler.analysis.scope import attempt
-from specdsl.compiler.analysis.selections import Selected, SelectionForm, check_shared_groups, select
+from specdsl.compiler.analysis.selections import Selected, SelectionForm, select
 from specdsl.compiler.analysis.shapes import one_value
 from specdsl.compiler.analysis.templates import check_say
 from specdsl.compiler.analysis.typed import Abandoned, keys_of, names_of
@@ -73,8 +73,6 @@ def _rule(catalog: Catalog, block: Block, min_counted: Decimal) -> Rule:
     if read_whole < len(read.contents.named) + len(read.contents.blocks):
         raise Abandoned
     selection = selected.close()
-    if not selected.reads_rows:
-        check_shared_groups(selected, read.span("by"))
     if form.binding and (
         selection.table != "episodes" or len(selection.stages) != 1 or form.rows != "counted"
     ):

@@ -61,6 +61,16 @@ class Selected:
             self.keep_bare(key.value, place)
         return keys
 
+    def grouping_keys(self, node: Node, place: str) -> tuple[Dimension, ...]:
+        """With no `from`, they may be the keys of the estimates that the block reads."""
+        scope = self.scope
+        if self.form.from_ is None:
+            self.scope = replace(scope, series_keys=_keys_of_estimates(self.catalog, self.block))
+        try:
+            return self.keys(node, place)
+        finally:
+            self.scope = scope
+
     def group_by(self, keys: Sequence[Dimension]) -> None:
         self.scope = replace(self.scope, group=tuple(keys))
 
@@ -73,20 +83,31 @@ class Selected:
                 f"Set `pair`, or write `{self.scope.across} == {named.qualifier}` and a bare `{named.name}`."
             )
             raise Problem("arms-not-paired", message, typed.span, hint)
-        self.checked.append(replace(typed, shape="scalar"))
+        self.checked.append(typed)
+
+    @property
+    def estimates_read(self) -> list[Declared]:
+        nodes = (node for typed in self.checked for node in walk(typed.expr))
+        names = sorted({node.estimate for node in nodes if isinstance(node, Result)})
+        return [declared for name in names if (declared := self.catalog.names.estimates[name])]
 
     @property
     def reads_rows(self) -> bool:
-        chosen = self.form.from_ or self.form.where or self.form.pair
-        return self.needs_rows or chosen is not None or any(typed.reads_rows for typed in self.checked)
+        if self.needs_rows or self.form.from_ or self.form.where or self.form.pair:
+            return True
+        aggregates = (node for typed in self.checked for node in typed.row_aggregates())
+        return next(aggregates, None) is not None or bool(self.scope.group and not self.estimates_read)
 
     def close(self) -> Selection:
-        if self.form.from_ is None and len(self.selection.stages) > 1 and self.reads_rows:
+        if not self.reads_rows:
+            return self._borrow_rows()
+        self._check_own_keys()
+        if self.form.from_ is None and len(self.selection.stages) > 1:
             hint = f"There are several stages. Name {listing(self.selection.stages, 'or')}, or list some."
             raise missing_setting(self.block, "from", hint)
         exprs = [typed.expr for typed in self.checked]
         self.selection = self.selection.model_copy(update={"qualifiers": self._qualifiers(exprs)})
-        self.planned = self.catalog.planned(self.selection) if self.reads_rows else None
+        self.planned = self.catalog.planned(self.selection)
         if self.planned is not None:
             self.rows = self.planned.keeping(range(self.planned.size), self.selection.where, qualified=False)
             self._narrow_stages(self.planned)
@@ -95,6 +116,29 @@ class Selected:
             pair, self.rows = pair_rows(pairing, self.rows, exprs)
             self.selection = self.selection.model_copy(update={"pair": pair})
         return self.selection
+
+    def _borrow_rows(self) -> Selection:
+        """A block that reads only estimates stands on the rows, and takes the groups, of one of them."""
+        wanted = names_of(self.scope.group)
+        for declared in self.estimates_read:
+            theirs = {key.name: key for key in declared.by}
+            if theirs.keys() >= set(wanted):
+                self.group_by([theirs[name] for name in wanted])
+                self.selection = declared.estimate.selection
+                return self.selection
+        if not wanted:
+            return self.selection
+        keys = spell_names(self.scope.group)
+        message = f"{self.scope.place} is grouped by {keys}, but no estimate that it reads is."
+        span = self.scope.group[0].value.span
+        raise Problem("wrong-shape", message, span, f"Give the estimate `by = {keys}` too.")
+
+    def _check_own_keys(self) -> None:
+        schema = self.scope.schema
+        for key in self.scope.group:
+            if not all(schema.find(c.name) or schema.undeclared(c.name) for c in own_columns(key.value.expr)):
+                message = f"`{key.name}` is not a column of {schema.description}."
+                raise Problem("unknown-name", message, key.value.span, "Name its table in `from`.")
 
     def _qualifiers(self, exprs: Sequence[Expr]) -> tuple[str, ...]:
         columns = (node for expr in exprs for node in walk(expr) if isinstance(node, Column))
@@ -133,7 +177,7 @@ def select(catalog: Catalog, block: Block, read: Read[F], by: Node | None) -> Se
             _filter(selected, form.where)
         selected.sound = selected.selection.where is not None
     if by is not None:
-        _group(selected, by)
+        selected.group_by(selected.grouping_keys(by, "`by`"))
     return selected
 
 
@@ -143,33 +187,12 @@ def _filter(selected: Selected, node: Node) -> None:
     selected.selection = selected.selection.model_copy(update={"where": where.expr})
 
 
-def _group(selected: Selected, by: Node) -> None:
-    """With no `from`, the keys may be those of the estimates that the block reads."""
-    theirs = {
-        key.name: key for declared in estimates_named(selected.catalog, selected.block) for key in declared.by
-    }
-    scope = selected.scope
-    if selected.form.from_ is None:
-        selected.scope = replace(scope, series_keys=tuple(theirs.values()))
-    keys = selected.keys(by, "`by`")
-    selected.scope = replace(scope, group=keys)
-
-
-def check_shared_groups(selected: Selected, span: Span) -> None:
-    """A block that reads no rows takes its groups from the estimates that it reads."""
-    wanted = set(names_of(selected.scope.group))
-    results = (node for typed in selected.checked for node in walk(typed.expr) if isinstance(node, Result))
-    read = (selected.catalog.names.estimates[result.estimate] for result in results)
-    if wanted and not any(declared and wanted <= set(names_of(declared.by)) for declared in read):
-        keys = spell_names(selected.scope.group)
-        message = f"{selected.scope.place} is grouped by {keys}, but no estimate that it reads is."
-        raise Problem("wrong-shape", message, span, f"Give the estimate `by = {keys}` too.")
-
-
-def estimates_named(catalog: Catalog, block: Block) -> list[Declared]:
+def _keys_of_estimates(catalog: Catalog, block: Block) -> tuple[Dimension, ...]:
     nodes = nodes_under(catalog.context, values_in(block.items))
     names = sorted({node.name for node in nodes if isinstance(node, tree.Name)})
-    return [declared for name in names if (declared := catalog.names.estimates.get(name)) is not None]
+    return tuple(
+        key for name in names if (declared := catalog.names.estimates.get(name)) for key in declared.by
+    )
 
 
 def _pair(selected: Selected, node: Node) -> None:

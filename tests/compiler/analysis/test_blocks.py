@@ -19,7 +19,8 @@ def codes(folder, fragment):
 def test_missing(tmp_path):
     plan = plan_of(
         tmp_path,
-        """missing { error = keep, limit = score(score = 0.5, passed = false), valid = note == arm, min_counted = 80% }
+        """missing { error = keep, limit = score(score = 0.5, passed = false), valid = note == arm
+          min_counted = 80% }
         claim inherits { require r = any(passed) }
         claim own { min_counted = 100%, require r = any(passed) }""",
     )
@@ -34,7 +35,8 @@ def test_a_method_from_a_let_has_its_defaults_written_out(tmp_path):
         tmp_path,
         """let over_tasks = bootstrap(task, strata = task.tier, level = 90%)
         let one_sided = mcnemar(a.passed, b.passed, method = midp, alternative = greater)
-        estimate e { pair = [task, seed], by = seed, value = count(), interval = over_tasks, test = one_sided }""",
+        estimate e { pair = [task, seed], by = seed, value = count()
+          interval = over_tasks, test = one_sided }""",
     ).analysis.estimates["e"]
     interval, test = estimate.interval, estimate.test
     assert (interval.draws, interval.seed, interval.level) == (10_000, 1, Decimal("0.9"))
