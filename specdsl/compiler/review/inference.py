@@ -20,7 +20,8 @@ _P_FIELDS = ("p", "p_adjusted")
 # An outcome so named says that the data settled nothing, which is what a wide interval does show.
 _MODEST = re.compile(
     "unclear|inconclusive|uncertain|undecided|unresolved|unknown|unproven|indeterminate|ambiguous|underpowered"
-    "|insufficient|mixed|weak|suggestive|directional|evidence|detect|significant|not_(shown|supported|replicated)",
+    "|uninformative|insufficient|mixed|weak|suggestive|directional|evidence|detect|significant"
+    "|not_(shown|supported|replicated)",
     re.IGNORECASE,
 )
 

@@ -148,7 +148,8 @@ def _too_fine(scope: Scope, name: str, bar: Bar) -> tuple[str, str] | None:
     points, step = f"{tolerance * 100:.3g}", f"{100 / rows:.3g}"
     message = (
         f"`{name}` tolerates {points} point{'' if points == '1' else 's'}, which is under one episode in "
-        f"{_WORDS.get(rows, rows)}: a single episode moves `{spell(bar.term)}` by {step} points, so it tolerates none."
+        f"{_WORDS.get(rows, rows)}: a single episode moves `{spell(bar.term)}` by {step} points, "
+        "so it tolerates none."
     )
     needed = math.floor(1 / tolerance + 1e-9)
     needed += not holds(perfect + math.copysign(1 / needed, bar.level - perfect), bar.operator, bar.level)
