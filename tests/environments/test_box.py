@@ -30,8 +30,8 @@ for line in sys.stdin:
     if "id" not in request or name == "hang":
         continue
     if request["method"] == "initialize":
-        info = {"name": "bare", "version": "1"}
-        reply = {"result": {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}, "serverInfo": info}}
+        about = {"capabilities": {"tools": {}}, "serverInfo": {"name": "bare", "version": "1"}}
+        reply = {"result": {"protocolVersion": "2025-06-18", **about}}
     if request["method"] == "tools/list":
         page, more = (tools[2:], {}) if params.get("cursor") else (tools[:2], {"nextCursor": "2"})
         reply = {"result": {"tools": [{"name": n, "inputSchema": {"type": "object"}} for n in page], **more}}
