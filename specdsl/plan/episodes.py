@@ -1,6 +1,6 @@
 """An episode's identity, the grid that it comes from, and the columns that the meter gives it."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
 from typing import Literal
@@ -81,21 +81,27 @@ def cells(stage: Stage) -> list[dict[str, Level]]:
 
 
 def batches_taking(stage: Stage, keys: Mapping[str, Level]) -> Iterator[int]:
-    for number, batch in enumerate(stage.schedule.batches):
-        if all(keys.get(name) in wanted for name, wanted in batch.select.items()):
+    return _taking([batch.select for batch in stage.schedule.batches], keys)
+
+
+def _taking(
+    selections: Sequence[Mapping[str, Collection[Level]]], keys: Mapping[str, Level]
+) -> Iterator[int]:
+    for number, selection in enumerate(selections):
+        if all(keys.get(name) in wanted for name, wanted in selection.items()):
             yield number
 
 
 def grid(stage: Stage) -> Iterator[Episode]:
     """Every arm x levels x task x seed of a stage, in plan order, before `omit`."""
     batches = stage.schedule.batches
-    selective = any(batch.select for batch in batches)
+    wanted = [{name: set(levels) for name, levels in batch.select.items()} for batch in batches]
     for arm, levels in product(stage.arms, cells(stage)):
         cell = "".join(f"{name}={quote(str(level), safe='')}/" for name, level in levels.items())
         for task, seed in product(stage.tasks, stage.seeds):
             batch = 0
-            if selective:
+            if any(wanted):
                 keys = {"arm": arm, "task": task.id, "seed": seed, **levels}
-                batch = next(batches_taking(stage, keys), -1)
+                batch = next(_taking(wanted, keys), -1)
             name = f"{stage.name}/{arm}/{cell}{task.id}/{seed}"
             yield Episode(name, stage.name, arm, levels, task, seed, batch, batches[batch].lets)

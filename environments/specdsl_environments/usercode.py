@@ -1,0 +1,146 @@
+"""Loads and calls the Python that a spec names."""
+
+import asyncio
+import importlib
+import importlib.util
+import inspect
+import sys
+import threading
+import traceback
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from specdsl.errors import InputError
+
+_LOADED: dict[tuple[Path, str], Callable[..., Any]] = {}
+_ROOTS: list[str] = []  # the folders that `load_entry` has put on the path
+_PREFIX = "_study_"  # for an entry file whose own name is taken, such as `random.py`
+
+
+@contextmanager
+def own_modules(kept: dict[str, ModuleType] | None = None) -> Iterator[None]:
+    """A scope for one study's modules, so that another's `helper.py` is never taken for its own.
+
+    What it imports is forgotten at the end, or put into `kept` for the next time.
+    """
+    outer = _take_local_modules()
+    path, roots, loaded, bytecode = list(sys.path), list(_ROOTS), dict(_LOADED), sys.dont_write_bytecode
+    sys.path[:] = [entry for entry in path if entry not in roots]
+    sys.modules.update(kept or {})
+    _ROOTS.clear()
+    _LOADED.clear()
+    # Cached bytecode is matched by time and size, so it could be other code than what was pinned.
+    sys.dont_write_bytecode = True
+    try:
+        yield
+    finally:
+        inner = _take_local_modules()
+        if kept is not None:
+            kept.update(inner)
+        sys.modules.update(outer)
+        sys.path[:], _ROOTS[:], sys.dont_write_bytecode = path, roots, bytecode
+        _LOADED.clear()
+        _LOADED.update(loaded)
+
+
+def _take_local_modules() -> dict[str, ModuleType]:
+    names = [name for name, module in list(sys.modules.items()) if _ROOTS and _is_local(name, module)]
+    return {name: sys.modules.pop(name) for name in names}
+
+
+def _is_local(name: str, module: ModuleType) -> bool:
+    spec = vars(module).get("__spec__") if isinstance(module, ModuleType) else None
+    if spec is None or name.startswith("specdsl"):
+        return False
+    stems = [f"{root}/{name.removeprefix(_PREFIX).replace('.', '/')}" for root in _ROOTS]
+    return any(
+        spec.origin == f"{stem}.py" or stem in (spec.submodule_search_locations or ()) for stem in stems
+    )
+
+
+class StoredCode:
+    """A copy of pinned code, which runs with its own modules whatever the study's folder holds now."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._modules: dict[str, ModuleType] = {}
+
+    def load(self, entry: str) -> Callable[..., Any]:
+        with own_modules(self._modules):
+            load_entry(entry, self._folder)
+
+        def call(*arguments: Any) -> Any:
+            with own_modules(self._modules):
+                return load_entry(entry, self._folder)(*arguments)
+
+        return call
+
+
+def load_entry(entry: str, folder: Path) -> Callable[..., Any]:
+    """The function that "file.py:name" or "package.module:name" names."""
+    if (folder, entry) not in _LOADED:
+        where, _, name = entry.rpartition(":")
+        try:
+            module = _load_file(folder, where) if where.endswith(".py") else importlib.import_module(where)
+        except (Exception, SystemExit) as crash:
+            raise InputError(f"{where} could not be loaded: {describe_crash(crash)}") from None
+        if not callable(function := getattr(module, name, None)):
+            raise InputError(
+                f"{where} has no function named {name}.", f"Define `{name}` there, or name another."
+            )
+        _LOADED[folder, entry] = function
+    return _LOADED[folder, entry]
+
+
+def _load_file(folder: Path, relative: str) -> ModuleType:
+    path = (folder / relative).resolve()
+    for root in map(str, (folder.resolve(), path.parent)):
+        if root not in _ROOTS:
+            _ROOTS.append(root)
+            sys.path.insert(0, root)
+    importlib.invalidate_caches()
+    for name in (path.stem, _PREFIX + path.stem):
+        if getattr(sys.modules.get(name), "__file__", None) == str(path):
+            return sys.modules[name]
+    name = _PREFIX + path.stem if path.stem in sys.modules else path.stem
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec is not None
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    try:
+        exec(compile(path.read_bytes(), path, "exec"), vars(module))
+    except BaseException:
+        del sys.modules[name]
+        raise
+    return module
+
+
+async def call_user(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Await an async function. A plain one gets a thread, which never holds up the process's exit."""
+    if inspect.iscoroutinefunction(function):
+        return await function(*arguments)
+    future: Future[Any] = Future()
+    future.set_running_or_notify_cancel()
+
+    def work() -> None:
+        try:
+            future.set_result(function(*arguments))
+        except BaseException as error:
+            # A future would take these two as its own cancellation or end.
+            stray = isinstance(error, StopIteration | SystemExit)
+            future.set_exception(RuntimeError(describe_crash(error)) if stray else error)
+
+    threading.Thread(target=work, daemon=True).start()
+    result = await asyncio.wrap_future(future)
+    return await result if inspect.isawaitable(result) else result
+
+
+def describe_crash(crash: BaseException) -> str:
+    """The error, and the last line of the user's own code that it passed."""
+    frames = traceback.extract_tb(crash.__traceback__)
+    own = [frame for frame in frames if str(Path(frame.filename).parent) in _ROOTS] or frames
+    place = f" ({Path(own[-1].filename).name}, line {own[-1].lineno})" if own else ""
+    return f"{type(crash).__name__}: {str(crash)[:2000]}{'' if isinstance(crash, SyntaxError) else place}"

@@ -1,0 +1,76 @@
+"""Who may spend next. The aim, after never passing a cap, is that a stop leaves whole pairs."""
+
+from bisect import insort
+from collections.abc import Callable
+from itertools import takewhile
+
+from specdsl_runtime.control.decisions import Ending, Grant, Refuse, Waiter, Write
+from specdsl_runtime.control.ledger import NOTHING, Account, Amount
+from specdsl_runtime.control.progress import Progress
+from specdsl_runtime.control.state import OpenBatch, RunState
+
+# Until an episode has ended, guess that one costs this many of the dearest reservation. A roomy cap then
+# starts at full concurrency, and a tight one does not spend itself on first calls.
+_CALLS_GUESSED = 20
+
+
+class CallQueue:
+    """Calls go oldest pair first, and none overtakes one that waits on the same cap."""
+
+    def __init__(self) -> None:
+        self.waiting: list[Waiter] = []
+
+    def add(self, waiter: Waiter) -> None:
+        insort(self.waiting, waiter, key=lambda other: other.progress.rank)
+
+    def next(self, refusal: Callable[[Waiter], Ending | None]) -> Grant | Refuse | Write | None:
+        blocked: set[Account] = set()
+        for waiter in self.waiting:
+            if ending := refusal(waiter):
+                self.waiting.remove(waiter)
+                return Refuse(waiter, ending)
+            accounts = waiter.progress.accounts
+            if blocked.intersection(accounts):
+                continue
+            short = {account: measure for account in accounts if (measure := account.refuses(waiter.amount))}
+            if not short:
+                self.waiting.remove(waiter)
+                return Grant(waiter)
+            for account, measure in short.items():
+                if not account.held.calls:
+                    return Write("cap", {"budget": account.name, "measure": measure})
+            blocked.update(short)
+        return None
+
+
+def may_start(state: RunState, batch: OpenBatch) -> bool:
+    """A new pair waits until every cap over it covers it and all open episodes, at the dearest cost seen."""
+    rank = batch.queue[0].rank
+    if rank <= batch.admitted or not (state.running or state.ungraded):
+        return True
+    if not state.plan.design.models:
+        return True
+    pair = list(takewhile(lambda progress: progress.rank == rank, batch.queue))
+    accounts = {account for progress in pair for account in progress.accounts}
+    return all(_covers(state, account, pair) for account in accounts)
+
+
+def _covers(state: RunState, account: Account, pair: list[Progress]) -> bool:
+    if not any(account.limits) or not account.running:
+        return True
+    if account.dearest_call is None and account.dearest_episode is None:
+        return False
+    call = account.dearest_call or NOTHING
+    episode = account.dearest_episode or call.times(_CALLS_GUESSED)
+    newcomers = sum(account in progress.accounts for progress in pair) + len(state.ungraded)
+    needed = account.spent.plus(call).plus(episode.times(newcomers))
+    if not account.exceeded_by(needed.plus(episode.times(account.running))):
+        return True
+    for progress in state.running.values():
+        if account in progress.accounts:
+            needed = needed.plus(_still_to_spend(progress, episode))
+    return not account.exceeded_by(needed)
+
+
+def _still_to_spend(progress: Progress, dearest: Amount) -> Amount:
+    return dearest.minus(progress.used_total).at_least(NOTHING)

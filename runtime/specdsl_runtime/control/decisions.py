@@ -1,0 +1,76 @@
+"""What the state machine can tell its owner to do."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from specdsl_runtime.control.ledger import Amount
+from specdsl_runtime.control.progress import Progress, Purpose
+
+
+@dataclass(frozen=True, slots=True)
+class Ending:
+    """How an attempt ends: an episode's status, or "retried" or "interrupted" if it will run again."""
+
+    status: str
+    error: str | None = None
+    measures: dict[str, Any] | None = None
+    patient: bool = False  # whether to wait for calls in flight however long they take
+
+
+@dataclass(eq=False, slots=True)
+class Waiter:
+    """A call that wants a reservation."""
+
+    progress: Progress
+    purpose: Purpose
+    amount: Amount
+
+
+@dataclass(frozen=True, slots=True)
+class Write:
+    type: str
+    fields: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Start:
+    progress: Progress
+
+
+@dataclass(frozen=True, slots=True)
+class Interrupt:
+    progress: Progress
+    ending: Ending
+
+
+@dataclass(frozen=True, slots=True)
+class Grant:
+    waiter: Waiter
+
+
+@dataclass(frozen=True, slots=True)
+class Refuse:
+    waiter: Waiter
+    ending: Ending
+
+
+@dataclass(frozen=True, slots=True)
+class RunProbe:
+    name: str
+    progress: Progress  # the episode whose keys and lets its command reads
+    fields: dict[str, Any]  # of its record
+
+
+@dataclass(frozen=True, slots=True)
+class Ping:
+    progress: Progress
+    role: str
+    setup: str
+
+
+@dataclass(frozen=True, slots=True)
+class Grade:
+    progress: Progress
+
+
+Decision = Write | Start | Interrupt | Grant | Refuse | RunProbe | Ping | Grade

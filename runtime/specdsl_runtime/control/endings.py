@@ -1,0 +1,83 @@
+"""When the run ends an attempt, or refuses its call, and with which status."""
+
+from specdsl.analysis.layout import settings_for
+from specdsl_runtime.control.decisions import Ending, Waiter
+from specdsl_runtime.control.ledger import Amount
+from specdsl_runtime.control.progress import Progress
+from specdsl_runtime.control.state import RunState
+
+INTERRUPTED = Ending("interrupted", patient=True)
+
+
+def is_disturbed(state: RunState) -> bool:
+    """False only if `imposed_ending` would be None for every episode."""
+    return bool(
+        state.pause
+        or state.abort_reason
+        or state.stop_reason
+        or state.stage_name in state.bound_by
+        or (state.batch and state.batch.struck)
+        or any(account.budget.time is not None for account in state.accounts.values())
+    )
+
+
+def imposed_ending(state: RunState, progress: Progress) -> Ending | None:
+    """What a running attempt must end as, whatever it goes on to return."""
+    if state.batch and state.batch.struck:
+        return Ending("invalid")
+    for limit in progress.limits:
+        if limit.out_of_time(progress.seconds + state.time - progress.began):
+            return Ending("limit", f"Budget {limit.name} reached its time limit.")
+    if state.abort_reason or state.stop_reason or state.stage_name in state.bound_by:
+        return Ending("cut")
+    for account in progress.accounts:
+        if account.stopped_by == "time":
+            return Ending("cut", f"Budget {account.name} reached its time cap.")
+    if state.pause is None or _runs_on(state, progress):
+        return None
+    return Ending("interrupted", patient=state.pause.cause != "interrupt")
+
+
+def _runs_on(state: RunState, progress: Progress) -> bool:
+    """Under a check's pause, an episode that can be neither replayed nor continued is left to finish."""
+    if state.pause is None or state.pause.cause not in ("guard", "probe"):
+        return False
+    if progress.saved_at is not None or state.stage.environment.calendar_time:
+        return False
+    return not settings_for(state.plan.design, progress.episode)["environment"].get("replay", True)
+
+
+def refusal(state: RunState, waiter: Waiter) -> Ending | None:
+    """Why a call may not even wait. The narrowest cap comes first."""
+    progress = waiter.progress
+    if waiter.purpose == "episode":
+        if ending := _own_limit(progress) or imposed_ending(state, progress):
+            return ending
+    elif state.abort_reason or state.pause or progress.status == "invalid":
+        return INTERRUPTED
+    for account in progress.accounts:
+        if account.stopped_by:
+            return Ending("cut", f"Budget {account.name} reached its {account.stopped_by} cap.")
+    return None
+
+
+def _own_limit(progress: Progress) -> Ending | None:
+    for limit in progress.limits:
+        flying = sum(call.state == "in_flight" and call.purpose == "episode" for call in progress.calls)
+        if measure := limit.reached_by(progress.used_total.plus(Amount(calls=flying))):
+            return Ending("limit", f"Budget {limit.name} reached its {measure} limit.")
+    return None
+
+
+def seconds_to_deadline(state: RunState) -> float:
+    """How long until the mere passing of time changes a decision."""
+    waits = [state.checks.seconds_to_next(state.elapsed)]
+    for account in state.accounts.values():
+        if account.budget.time is not None and account.running and not account.stopped_by:
+            waits.append(float(account.budget.time) - account.seconds)
+    for progress in state.running.values():
+        spent = progress.seconds + state.time - progress.began
+        waits += [
+            float(limit.budget.time) - spent for limit in progress.limits if limit.budget.time is not None
+        ]
+    return min((wait for wait in waits if wait > 0), default=float("inf"))

@@ -1,0 +1,212 @@
+"""Decides what starts, pauses and stops.
+
+The owner asks for one decision at a time and carries it out, until there is none. A decision that takes
+time (a probe, a ping, a grade) is handed out once, and the owner calls `finished` when it is over.
+
+    launch -> start checks -> for each stage: gates -> open -> for each batch:
+        open -> before_batch checks -> pings -> episodes, with `every` checks -> after_batch checks -> close
+"""
+
+from typing import Any
+
+from specdsl.analysis.layout import SCRIPTED, settings_for
+from specdsl.plan.canonical import digest
+from specdsl_runtime.control.admission import CallQueue, may_start
+from specdsl_runtime.control.checks import picked
+from specdsl_runtime.control.decisions import (
+    Decision,
+    Ending,
+    Grade,
+    Interrupt,
+    Ping,
+    RunProbe,
+    Start,
+    Waiter,
+    Write,
+)
+from specdsl_runtime.control.endings import imposed_ending, is_disturbed, refusal
+from specdsl_runtime.control.progress import Progress
+from specdsl_runtime.control.referee import Referee, Supply
+from specdsl_runtime.control.state import OpenBatch, RunState
+from specdsl_runtime.journal.chain import spell
+
+
+class Machine:
+    def __init__(self, state: RunState, supply: Supply) -> None:
+        self.state = state
+        self._referee = Referee(state, supply)
+        self._calls = CallQueue()
+        self._checking: RunProbe | Ping | None = None
+        self._grading: set[Progress] = set()
+        self._told: dict[tuple[Progress, int], Ending] = {}
+        self._binding_checked = 0
+        self._pings: tuple[OpenBatch, list[Ping]] | None = None
+
+    def ask(self, waiter: Waiter) -> None:
+        self._calls.add(waiter)
+
+    def withdraw(self, waiter: Waiter) -> None:
+        self._calls.waiting.remove(waiter)
+
+    def finished(self, decision: RunProbe | Ping | Grade) -> None:
+        if isinstance(decision, Grade):
+            self._grading.remove(decision.progress)
+        else:
+            self._checking = None
+
+    def next(self) -> Decision | None:
+        if not self.state.live:
+            return None
+        return (
+            self._time_cap()
+            or self._interrupt()
+            or self._grade()
+            or self._check()
+            or self._calls.next(lambda waiter: refusal(self.state, waiter))
+            or self._steer()
+        )
+
+    @property
+    def _idle(self) -> bool:
+        return not (self.state.running or self.state.in_flight or self._checking or self._grading)
+
+    def _time_cap(self) -> Write | None:
+        for account in self.state.accounts.values():
+            if not account.stopped_by and account.out_of_time(account.seconds) and self._has_work(account):
+                return Write("cap", {"budget": account.name, "measure": "time"})
+        return None
+
+    def _has_work(self, account: object) -> bool:
+        batch = self.state.batch
+        upcoming = [batch.queue[0]] if batch and batch.queue else []
+        return any(account in progress.accounts for progress in (*upcoming, *self.state.running.values()))
+
+    def _interrupt(self) -> Interrupt | None:
+        for progress in self.state.running.values() if is_disturbed(self.state) else ():
+            ending = imposed_ending(self.state, progress)
+            if ending and self._told.get((progress, progress.attempt)) != ending:
+                self._told[progress, progress.attempt] = ending
+                return Interrupt(progress, ending)
+        return None
+
+    def _grade(self) -> Grade | None:
+        state = self.state
+        if not state.ungraded or state.pause or state.abort_reason:
+            return None
+        if len(self._grading) >= state.plan.design.stages[0].schedule.concurrency:
+            return None
+        for progress in state.ungraded.values():
+            if progress not in self._grading:
+                self._grading.add(progress)
+                return Grade(progress)
+        return None
+
+    def _check(self) -> Decision | None:
+        """Run what the open checkpoint owes. After one guard pauses, the others still have their say."""
+        state, checkpoint = self.state, self.state.checks.open
+        if checkpoint is None or self._checking or state.abort_reason:
+            return None
+        if state.pause and state.pause.cause != "guard":
+            return None
+        if not (owed := state.checks.owed()):
+            return None if checkpoint.holding else Write("checked")
+        (kind, name), batch = owed[0], state.batch
+        place = {"moment": checkpoint.moment, "stage": state.stage_name, "batch": batch and batch.number}
+        if kind == "guard":
+            return None if state.ungraded else self._referee.guard(name, place)
+        members = state.batch_members() or list(state.episodes.values())
+        chosen = picked(state.plan.probes[name].timing, members) or members
+        self._checking = RunProbe(name, chosen[0], {"name": name, **place})
+        return self._checking
+
+    def _steer(self) -> Decision | None:
+        state = self.state
+        if state.abort_reason:
+            return Write("close", {"status": "aborted", "reason": state.abort_reason}) if self._idle else None
+        if state.pause:
+            return Write("pause", vars(state.pause)) if self._idle else None
+        if state.checks.open or self._checking:
+            return None
+        if not state.start_checked:
+            return Write("checkpoint", {"moment": "start", "due": []})
+        if state.batch:
+            return self._within_batch(state.batch)
+        if state.ungraded:
+            return None
+        return self._between_batches() if state.stage_name else self._between_stages()
+
+    def _between_stages(self) -> Write:
+        state = self.state
+        for stage in () if state.stop_reason else state.plan.design.stages:
+            if stage.name not in state.stages_done:
+                return self._referee.enter(stage)
+        reasons = [state.stop_reason] if state.stop_reason else []
+        reasons += [
+            f"Rule {rule} could no longer be met in stage {name}." for name, rule in state.bound_by.items()
+        ]
+        reasons += [
+            f"Budget {account.name} reached its {account.stopped_by} cap."
+            for account in state.accounts.values()
+            if account.stopped_by
+        ]
+        return Write("close", {"status": "stopped" if reasons else "complete", "reason": " ".join(reasons)})
+
+    @property
+    def _stage_over(self) -> bool:
+        return bool(self.state.stop_reason) or self.state.stage_name in self.state.bound_by
+
+    def _between_batches(self) -> Write:
+        state = self.state
+        for number, members in enumerate(() if self._stage_over else state.batches):
+            if any(progress.runnable for progress in members):
+                return Write("batch_open", {"stage": state.stage_name, "batch": number})
+        return Write("stage_close", {"stage": state.stage_name})
+
+    def _within_batch(self, batch: OpenBatch) -> Decision | None:
+        state = self.state
+        if batch.phase == "closing":
+            return Write("batch_close", {"stage": state.stage_name, "batch": batch.number})
+        if not self._stage_over:
+            if due := state.checks.periodic(state.elapsed):
+                return Write("checkpoint", {"moment": "every", "due": [list(check) for check in due]})
+            if self._binding_checked != state.ended and self._referee.binding_rules():
+                if state.ungraded:
+                    return None
+                self._binding_checked = state.ended
+                remaining = state.running or any(p.runnable for p in state.stage_members())
+                if remaining and (lost := self._referee.lost_rule()):
+                    return lost
+        if batch.queue and not self._stage_over:
+            return self._ping(batch) or self._start(batch)
+        if self._idle and not state.ungraded:
+            return Write("checkpoint", {"moment": "after_batch", "due": []})
+        return None
+
+    def _ping(self, batch: OpenBatch) -> Ping | None:
+        if self._pings is None or self._pings[0] is not batch:
+            self._pings = (batch, _pings_for(self.state, batch))
+        for ping in self._pings[1]:
+            if ping.setup not in batch.pinged:
+                self._checking = ping
+                return ping
+        return None
+
+    def _start(self, batch: OpenBatch) -> Start | None:
+        state = self.state
+        room = len(state.running) + len(state.ungraded) < state.stage.schedule.concurrency
+        return Start(batch.queue[0]) if room and may_start(state, batch) else None
+
+
+def _pings_for(state: RunState, batch: OpenBatch) -> list[Ping]:
+    """One for each different way in which the batch reaches a model that asks for it."""
+    pings: dict[str, Ping] = {}
+    cells: dict[Any, Progress] = {}
+    for progress in batch.queue:
+        cells.setdefault((progress.episode.arm, *progress.episode.levels.values()), progress)
+    for progress in cells.values():
+        settings = settings_for(state.plan.design, progress.episode)
+        for role in state.plan.design.models:
+            if settings[role].get("ping") and settings[role]["name"] != SCRIPTED:
+                setup = digest(spell([role, settings[role]]).encode())[7:23]
+                pings.setdefault(setup, Ping(progress, role, setup))
+    return list(pings.values())

@@ -1,0 +1,42 @@
+"""The order in which a stage's episodes start."""
+
+import hashlib
+from collections.abc import Iterable
+from functools import cache
+
+from specdsl.plan.design import Batch, Stage
+from specdsl_runtime.control.progress import Progress
+
+
+def _lot(*parts: object) -> bytes:
+    # A hash, not a shuffle: an amendment that adds or drops a task moves no other.
+    return hashlib.sha256("/".join(map(str, parts)).encode("utf-8", "surrogatepass")).digest()
+
+
+def in_batches(stage: Stage, episodes: Iterable[Progress]) -> list[list[Progress]]:
+    """Each batch's episodes, given in plan order, in starting order and ranked by pair."""
+    batches: list[list[Progress]] = [[] for _ in stage.schedule.batches]
+    for progress in episodes:
+        batches[progress.episode.batch].append(progress)
+    for batch in batches:
+        if stage.schedule.order == "interleaved":
+            _interleave(stage, batch)
+        else:
+            for rank, progress in enumerate(batch):
+                progress.rank = rank
+    return batches
+
+
+def _interleave(stage: Stage, batch: list[Progress]) -> None:
+    seeds = {seed: place for place, seed in enumerate(stage.seeds)}
+    listed = {task.id: place for place, task in enumerate(stage.tasks)}
+    keep_listed = stage.schedule.batches != (Batch(),)
+
+    @cache
+    def pair(seed: int, task: str) -> tuple[int, int | bytes]:
+        return seeds[seed], listed[task] if keep_listed else _lot(seed, task)
+
+    batch.sort(key=lambda p: (pair(p.episode.seed, p.episode.task.id), _lot(p.episode.id)))
+    ranks: dict[tuple[int, str], int] = {}
+    for progress in batch:
+        progress.rank = ranks.setdefault((progress.episode.seed, progress.episode.task.id), len(ranks))

@@ -1,0 +1,111 @@
+"""Turns the state's episodes into the rows that the analysis reads."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache
+
+from specdsl.analysis.data import EpisodeRow, Row
+from specdsl.analysis.layout import planned_episodes
+from specdsl.plan.base import Cell
+from specdsl.plan.episodes import CALL_COLUMNS, USAGE_COLUMNS
+from specdsl.plan.model import Plan
+from specdsl_runtime.control.ledger import NANO
+from specdsl_runtime.control.progress import Call, Progress
+from specdsl_runtime.control.state import RunState, fingerprint
+
+_TOKENS = [name for name in CALL_COLUMNS if name.endswith("_tokens")]
+
+
+def call_columns(call: Call) -> Row:
+    return {
+        "role": call.role,
+        "model": call.model,
+        "cost": call.charged.cost / NANO if call.state == "settled" else None,
+        **{name: getattr(call.usage, name) if call.usage else None for name in _TOKENS},
+        "truncated": None if call.reply_at is None else call.finish_reason == "length",
+        "finish_reason": call.finish_reason,
+        "duration": call.duration,
+    }
+
+
+def _usage(calls: Sequence[Call]) -> dict[str, Cell]:
+    """USAGE_COLUMNS. One unknown part makes a total unknown."""
+    usages = [call.usage for call in calls if call.usage]
+    priced = all(call.state == "settled" for call in calls)
+    tokens = {
+        name: sum(getattr(usage, name) for usage in usages) if len(usages) == len(calls) else None
+        for name in _TOKENS
+        if name in USAGE_COLUMNS
+    }
+    return {
+        "cost": sum(call.charged.cost for call in calls) / NANO if priced else None,
+        "calls": len(calls),
+        "truncated_calls": sum(call.finish_reason == "length" for call in calls),
+        **tokens,
+    }
+
+
+def _metered(plan: Plan, progress: Progress) -> dict[str, Cell]:
+    values: dict[str, Cell] = {"duration": progress.seconds, "attempts": progress.attempt}
+    if plan.design.models:
+        values |= _usage(progress.used)
+    for role in plan.design.models:
+        calls = [call for call in progress.used if call.role == role]
+        values |= {_by_role(role, name): value for name, value in _usage(calls).items()}
+        values[_by_role(role, "model")] = ", ".join(sorted({call.model or "" for call in calls})) or None
+    return values
+
+
+@cache
+def _by_role(role: str, column: str) -> str:
+    return f"{role}_{column}"  # one string for all episodes
+
+
+def _row(state: RunState, progress: Progress, imported: set[str]) -> EpisodeRow:
+    if progress.row is None:
+        ran = progress.attempt and progress.episode.stage not in imported
+        values = {**_metered(state.plan, progress), **progress.measures} if ran else progress.measures
+        calls = [call_columns(call) for call in progress.used]
+        progress.row = EpisodeRow(progress.episode, progress.status, values, calls, tuple(progress.steps))
+    return progress.row
+
+
+def _imported_stages(state: RunState) -> set[str]:
+    stages = (*state.registered.design.stages, *state.plan.design.stages)
+    return {stage.name for stage in stages if stage.environment.kind == "imported"}
+
+
+def _labelled(plan: Plan, rows: list[EpisodeRow], state: RunState) -> list[EpisodeRow]:
+    marks = {name: fingerprint(judge) for name, judge in plan.analysis.judges.items()}
+    if not marks:
+        return rows
+    graded = []
+    for row in rows:
+        labels = state.known[row.episode.id].labels if row.values else {}
+        graded.append(replace(row, values={**row.values, **{n: labels.get(m) for n, m in marks.items()}}))
+    return graded
+
+
+def rows_of(state: RunState, episodes: Sequence[Progress]) -> list[EpisodeRow]:
+    imported = _imported_stages(state)
+    return _labelled(state.plan, [_row(state, progress, imported) for progress in episodes], state)
+
+
+def rows_in_force(state: RunState) -> list[EpisodeRow]:
+    return rows_of(state, list(state.episodes.values()))
+
+
+def registered_rows(state: RunState) -> list[EpisodeRow]:
+    """The registered plan's episodes, of which only those run under its design have results."""
+    if state.registered.design is state.plan.design:
+        planned = [progress.episode for progress in state.episodes.values()]
+    else:
+        planned = [e for e in planned_episodes(state.registered.design) if e.id not in state.omitted]
+    rows, imported = [], _imported_stages(state)
+    for episode in planned:
+        progress = state.known[episode.id]
+        row = EpisodeRow(episode, "not_run", {}) if progress.off_design else _row(state, progress, imported)
+        if row.episode is not episode or (progress.registered_status and not progress.off_design):
+            row = replace(row, episode=episode, status=progress.registered_status or row.status)
+        rows.append(row)
+    return _labelled(state.registered, rows, state)

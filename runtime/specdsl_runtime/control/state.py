@@ -1,0 +1,206 @@
+"""A run's state: a fold over its journal, the same live and on replay.
+
+Invariants, which `apply` holds every record to:
+
+1. A reservation fits under every cap over it, beside all that is spent and in flight.
+2. An episode has at most one attempt running, and none once it is done.
+3. Episodes start only in the open batch, and never while a check is owed.
+4. A stage opens only after its gates have passed.
+5. After `close`, nothing is spent and no episode changes.
+"""
+
+from collections import deque
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Literal
+
+from specdsl.analysis.layout import planned_episodes
+from specdsl.plan.analysis import Judge
+from specdsl.plan.canonical import digest
+from specdsl.plan.design import Stage
+from specdsl.plan.model import Plan
+from specdsl.report.record import Deviation, Event, RunStatus
+from specdsl_runtime.control.checks import Checks
+from specdsl_runtime.control.ledger import NOTHING, Account, Amount, open_accounts
+from specdsl_runtime.control.order import in_batches
+from specdsl_runtime.control.progress import ENDED, Call, Progress
+from specdsl_runtime.journal.chain import Record
+
+
+def fingerprint(judge: Judge) -> str:
+    """Labels are filed under what made them, so an amended judge never overwrites a registered one."""
+    return digest(judge.model_dump_json(exclude_defaults=True).encode())[7:23]
+
+
+@dataclass(frozen=True)
+class Pause:
+    cause: str
+    reason: str
+
+
+@dataclass
+class OpenBatch:
+    number: int
+    queue: deque[Progress] = field(default_factory=deque)  # its head, if any, is runnable
+    phase: Literal["opening", "running", "closing"] = "opening"
+    pinged: set[str] = field(default_factory=set)
+    admitted: int = -1  # the youngest pair that has started
+    struck: bool = False
+
+
+class RunState:
+    def __init__(self, start: Record, load_plan: Callable[[str], Plan]) -> None:
+        self.load_plan = load_plan
+        self.start = start
+        self.registration = start  # the record that gave the registered plan
+        self.revision = start  # the record that gave the plan in force
+        self.plan = self.registered = load_plan(start["plan"])
+        self.left_design: Plan | None = None  # the plan in force before a design amendment
+
+        self.live = False
+        self.launched = False
+        self.start_checked = False
+        self.pause: Pause | None = None
+        self.stop_reason: str | None = None
+        self.abort_reason: str | None = None
+        self.closing: Record | None = None
+
+        self.time: float = start["t"]
+        self.elapsed = 0.0  # running time
+
+        self.known: dict[str, Progress] = {}  # of every plan so far
+        self.episodes: dict[str, Progress] = {}  # of the plan in force, in plan order
+        self.omitted: set[str] = set()
+        self.running: dict[str, Progress] = {}
+        self.ended = 0
+        self.streak: list[Progress] = []
+        self.judges: dict[str, Judge] = {}  # registered and amended, by fingerprint
+        self.ungraded: dict[str, Progress] = {}
+
+        self.stage_name: str | None = None
+        self.stages_done: set[str] = set()
+        self.batches: list[list[Progress]] = []
+        self.batch: OpenBatch | None = None
+        self.gates: dict[str, str] = {}
+        self.bound_by: dict[str, str] = {}
+        self.checks = Checks()
+
+        self.accounts: dict[str, Account] = {}
+        self.calls: dict[int, Call] = {}
+        self.in_flight: dict[int, Call] = {}
+        self.settled: Amount = NOTHING
+        self.unsettled: Amount = NOTHING
+
+        self.looks = 0
+        self.fingerprints: dict[str, str] = {}
+        self.deviations: list[Deviation] = []
+        self.events: list[Event] = []
+        self.replan()
+
+    @property
+    def stage(self) -> Stage:
+        assert self.stage_name is not None
+        return self.plan.design.stage(self.stage_name)
+
+    @property
+    def status(self) -> RunStatus:
+        if self.closing:
+            status: RunStatus = self.closing["status"]
+            return status
+        return "running" if self.live else "paused"
+
+    @property
+    def reason(self) -> str:
+        if self.closing:
+            return str(self.closing["reason"])
+        if not self.launched:
+            return "It is registered, and has not started."
+        return self.pause.reason if self.pause else ""
+
+    @property
+    def has_data(self) -> bool:
+        return any(progress.attempt for progress in self.known.values())
+
+    def events_of(self, kind: str) -> list[Event]:
+        return [event for event in self.events if event.type == kind]
+
+    def gates_before(self, stage: Stage) -> list[str]:
+        """No amendment lifts a registered gate from its stage."""
+        registered = [old.after for old in self.registered.design.stages if old.name == stage.name]
+        return [gate for gate in dict.fromkeys([*registered, stage.after]) if gate]
+
+    def replan(self) -> None:
+        """Lay out the plan in force over whatever has already happened."""
+        self.episodes = {}
+        for episode in planned_episodes(self.plan.design):
+            progress = self.known.get(episode.id) or self.known.setdefault(episode.id, Progress(episode))
+            progress.episode, progress.row = episode, None
+            if episode.id not in self.omitted:
+                self.episodes[episode.id] = progress
+        self._reopen_accounts()
+        both = (*self.registered.analysis.judges.values(), *self.plan.analysis.judges.values())
+        self.judges = {fingerprint(judge): judge for judge in both}
+        self.ungraded = {
+            name: progress
+            for name, progress in self.known.items()
+            if progress.status in ENDED and self.judges.keys() - progress.labels.keys()
+        }
+        if all(stage.name != self.stage_name for stage in self.plan.design.stages):
+            self.stage_name = None
+            self.batch = self.checks.open = None
+        self.lay_out_stage()
+
+    def _reopen_accounts(self) -> None:
+        before, everyone = self.accounts, list(self.known.values())
+        self.accounts, over = open_accounts(self.plan.design.budgets, [p.episode for p in everyone])
+        for progress, accounts in zip(everyone, over, strict=True):
+            own = sum(account.budget.per == "episode" for account in accounts)
+            progress.limits, progress.accounts = accounts[:own], accounts[own:]
+            for account in progress.accounts:
+                for call in progress.calls:
+                    account.spent = account.spent.plus(call.charged)
+        for name in before.keys() & self.accounts.keys():
+            old, new = before[name], self.accounts[name]
+            new.seconds, new.dearest_episode, new.dearest_call = (
+                old.seconds,
+                old.dearest_episode,
+                old.dearest_call,
+            )
+            new.stopped_by = old.stopped_by if old.budget == new.budget else None
+
+    def lay_out_stage(self) -> None:
+        members = self.stage_members()
+        self.batches = in_batches(self.stage, members) if self.stage_name else []
+        if self.batch and self.batch.number >= len(self.batches):
+            self.batch = self.checks.open = None
+        self.lay_out_batch()
+
+    def lay_out_batch(self) -> None:
+        members = self.batch_members()
+        self.checks.watch(self.plan, self.stage_members(), members)
+        if self.batch:
+            self.batch.queue = deque(progress for progress in members if progress.runnable)
+            self.batch.admitted = -1
+
+    def stage_members(self) -> list[Progress]:
+        return [p for p in self.episodes.values() if p.episode.stage == self.stage_name]
+
+    def batch_members(self) -> list[Progress]:
+        return self.batches[self.batch.number] if self.batch else []
+
+    def prune_queue(self) -> None:
+        while self.batch and self.batch.queue and not self.batch.queue[0].runnable:
+            self.batch.queue.popleft()
+
+    def put_back(self, episodes: Iterable[Progress]) -> None:
+        """Let ended episodes run again, on their recorded replies."""
+        for progress in episodes:
+            if progress.status in ENDED:
+                self.ended -= 1
+                self.checks.count(progress, -1)
+            progress.crashes = 0
+            progress.set_status("not_run")
+            self.ungraded.pop(progress.episode.id, None)
+
+    def hold(self, cause: str, reason: str) -> None:
+        self.pause = self.pause or Pause(cause, reason)

@@ -1,0 +1,116 @@
+"""Checks, in a fixed order, that a run is what it says it is."""
+
+from collections.abc import Iterator
+
+from specdsl.analysis.layout import setup_for
+from specdsl.errors import InputError, IntegrityError
+from specdsl.plan.canonical import design_hash, plan_hash
+from specdsl_runtime.evidence.documents import check_documents
+from specdsl_runtime.evidence.findings import Findings
+from specdsl_runtime.meter import pricing
+from specdsl_runtime.run import Run
+from specdsl_runtime.store.arrivals import check_arrivals
+from specdsl_runtime.workspace import SpecError, Workspace
+
+
+def verify(workspace: Workspace, *, expect: str | None = None, run_code: bool = False) -> Findings:
+    findings = Findings()
+    if not workspace.run.started and workspace.spec and not workspace.run.path.exists():
+        return _verify_draft(workspace, expect, findings)
+    with findings.check("journal") as check:
+        if not workspace.run.started:
+            raise IntegrityError("journal.jsonl is missing or empty.")
+        run = Run.read(workspace.run, text_optional=True)
+        if (run.chain.torn or run.chain.unterminated) and run.state.closing:
+            raise IntegrityError("journal.jsonl ends in a partial line, after the run had closed.")
+        check.says = f"{len(run.chain.offsets):,} records chain from the plan to {run.chain.head}"
+    if not findings.ok:
+        return findings
+    findings.plan_hash, findings.journal_head = run.state.registration["plan_hash"], run.chain.head
+    with findings.check("plan") as check:
+        check.fail(_stored_faults(run))
+        check.says = f"{findings.plan_hash}, with its spec and {len(run.state.plan.files)} pinned files"
+    if expect:
+        with findings.check("expected") as check:
+            check.says = _match(expect, {"plan": findings.plan_hash, "journal head": run.chain.head}, run)
+    if workspace.spec:
+        with findings.check("spec") as check:
+            _check_spec(workspace, run)
+            check.says = f"{workspace.spec.name} and its files still give the plan in force"
+    with findings.check("caps") as check:
+        check.fail(_mispriced(run))
+        check.says = "every call was reserved within its caps and settled at the plan's prices"
+        findings.notes += _overruns(run)
+    if findings.passed("plan"):
+        check_documents(run, findings, run_code=run_code)
+    return findings
+
+
+def _verify_draft(workspace: Workspace, expect: str | None, findings: Findings) -> Findings:
+    with findings.check("plan") as check:
+        if (written := workspace.written_plan()) is None:
+            raise InputError(f"{workspace.spec} has no plan and no run.", "Run `specdsl compile` first.")
+        workspace.require_current(written, workspace.compile(written)[0])
+        findings.plan_hash = plan_hash(written)
+        check.says = f"{findings.plan_hash} follows from the spec and its files"
+    if expect and findings.plan_hash:
+        with findings.check("expected") as check:
+            check.says = _match(expect, {"plan": findings.plan_hash}, None)
+    findings.notes.append(f"No run has started at {workspace.run.path}.")
+    return findings
+
+
+def _match(expect: str, known: dict[str, str], run: Run | None) -> str:
+    wanted = "sha256:" + expect.strip().lower().removeprefix("sha256:")
+    for name, found in known.items():
+        if found == wanted:
+            return f"the {name} is {wanted}"
+    if run and run.state.closing and run.heads.get(wanted, -1) >= run.state.closing["n"]:
+        return f"{wanted} was the closed journal's head; later records follow it"
+    found_all = " and ".join(f"the {name} is {found}" for name, found in known.items())
+    raise IntegrityError(f"Expected {wanted}, but {found_all}.")
+
+
+def _stored_faults(run: Run) -> Iterator[str]:
+    state = run.state
+    blobs = [event.detail["digest"] for event in state.events_of("source")]
+    for event in (*state.events_of("start"), *state.events_of("amend")):
+        plan = state.load_plan(event.detail["plan"])
+        blobs += [event.detail["spec"], *(pin.digest for pin in plan.files.values())]
+        if (plan_hash(plan), design_hash(plan)) != (event.detail["plan_hash"], event.detail["design_hash"]):
+            yield f"journal.jsonl record {event.n} gives hashes that are not those of its plan."
+    for name in dict.fromkeys(blobs):
+        try:
+            run.folder.blob(name)
+        except IntegrityError as error:
+            yield error.message
+
+
+def _check_spec(workspace: Workspace, run: Run) -> None:
+    try:
+        plan, _ = workspace.compile_locked(run.state)
+    except SpecError as error:
+        raise IntegrityError(f"The spec no longer compiles:\n{error.message}") from None
+    workspace.require_current(workspace.written_plan(), plan)
+    check_arrivals(run, workspace.folder)
+
+
+def _mispriced(run: Run) -> Iterator[str]:
+    state = run.state
+    if any(deviation.kind == "design" for deviation in state.deviations):
+        return  # prices may have changed under way; replay has still held each call to its caps
+    for progress in state.known.values():
+        models = setup_for(state.plan, progress.episode).models if progress.calls else {}
+        for call in progress.calls:
+            if call.usage and call.charged.cost != pricing.cost(models[call.role].price, call.usage):
+                yield f"journal.jsonl: call {call.id} is not charged at the plan's prices."
+                return
+
+
+def _overruns(run: Run) -> Iterator[str]:
+    for account in run.state.accounts.values():
+        if measure := account.exceeded_by(account.spent):
+            yield (
+                f"Budget {account.name} stands above its {measure} cap: "
+                "a provider reported more than a call's reservation, or an amendment lowered the cap."
+            )

@@ -1,0 +1,110 @@
+"""Runs or resumes a study, then writes its verdict."""
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any
+
+from specdsl.compiler.pipeline import Compilation
+from specdsl.errors import IntegrityError
+from specdsl.plan.canonical import plan_hash
+from specdsl.plan.model import Plan
+from specdsl.report.record import RunRecord
+from specdsl_environments.usercode import own_modules
+from specdsl_runtime.executors.local import LocalExecutor
+from specdsl_runtime.jobs import Means
+from specdsl_runtime.journal.writer import is_locked
+from specdsl_runtime.meter import provider
+from specdsl_runtime.meter.scripted import sender
+from specdsl_runtime.owner import Owner, Watcher
+from specdsl_runtime.preflight import preflight
+from specdsl_runtime.run import Run, require_started
+from specdsl_runtime.store import arrivals
+from specdsl_runtime.store.outcomes import analysed
+from specdsl_runtime.store.publish import publish
+from specdsl_runtime.store.supplies import Supplies
+from specdsl_runtime.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class Options:
+    # Sees the registered plan and the spec's warnings before anything is spent, and may refuse them.
+    review: Callable[[Plan, Compilation], None] = lambda plan, compilation: None
+    watch: Watcher = lambda state: None
+
+
+def execute(workspace: Workspace, options: Options) -> RunRecord:
+    folder, spec = workspace.folder, workspace.spec_path
+    with own_modules(), ExitStack() as held:
+        run = held.enter_context(Run.own(workspace.run)) if workspace.run.started else None
+        written = workspace.written_plan()
+        plan, compilation = workspace.compile_locked(run.state) if run else workspace.compile(written)
+        workspace.require_current(written, plan)
+        options.review(run.state.registered if run else plan, compilation)
+        if run:
+            arrivals.check_arrivals(run, folder)
+        if written is None:
+            workspace.write_plan(plan)
+        if run is None or not run.state.closing:
+            calls_provider = preflight(plan, compilation, folder)
+            imported = arrivals.read_imports(plan, folder)
+            if run is None:
+                run = held.enter_context(Run.own(workspace.run, compilation, spec.name))
+                if run.state.revision["plan_hash"] != plan_hash(plan):
+                    raise IntegrityError(
+                        f"Another process has just started {workspace.run.path} on another plan."
+                    )
+            arrivals.take_earlier_runs(run, folder)
+            if imported:
+                arrivals.record_imports(run, imported)
+            if calls_provider:
+                provider.preload()
+            send = sender(folder)
+            conduct(
+                run,
+                Means(folder, send, LocalExecutor(send), imported.outcomes if imported else {}),
+                options.watch,
+            )
+        return conclude(run, workspace)
+
+
+def conduct(run: Run, means: Means, watch: Watcher) -> None:
+    async def session() -> None:
+        with Supplies(run) as supply:
+            await Owner(run, means, supply, watch).conduct()
+
+    if not run.state.closing:
+        _run_to_end(session())
+
+
+def conclude(run: Run, workspace: Workspace) -> RunRecord:
+    """A bad file of late labels is an error, but never costs the rest of the verdict."""
+    try:
+        arrivals.take_labels(run, workspace.folder)
+    finally:
+        record = publish(run)
+    return record
+
+
+def rewrite(workspace: Workspace) -> RunRecord:
+    """The verdict again. A live run's documents are its owner's to write, so it is only read."""
+    require_started(workspace.run)
+    if is_locked(workspace.run.journal):
+        return analysed(Run.read(workspace.run))
+    with Run.own(workspace.run) as run:
+        arrivals.check_arrivals(run, workspace.folder)
+        return conclude(run, workspace)
+
+
+def _run_to_end(session: Coroutine[Any, Any, None]) -> None:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        pass
+    else:
+        with ThreadPoolExecutor(1) as thread:  # a notebook already has a loop on this thread
+            thread.submit(asyncio.run, session).result()
+        return
+    asyncio.run(session)

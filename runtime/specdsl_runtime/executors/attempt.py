@@ -1,0 +1,112 @@
+"""Runs one attempt at an episode, in whichever process it was sent to."""
+
+import copy
+import json
+import shutil
+import tempfile
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from specdsl.errors import SpecdslError
+from specdsl.readers.names import Fields
+from specdsl_environments.episode import EpisodeFailed, EpisodeOver, Message, Reply, RunAborted
+from specdsl_environments.usercode import describe_crash
+from specdsl_runtime.control.decisions import Ending
+from specdsl_runtime.control.endings import INTERRUPTED
+from specdsl_runtime.endpoint.server import Endpoint
+from specdsl_runtime.executors.order import Order, declaration, runner
+from specdsl_runtime.executors.supervision import supervise
+from specdsl_runtime.executors.values import checked_measures, checked_step
+from specdsl_runtime.journal.chain import spell
+from specdsl_runtime.meter.books import Books
+from specdsl_runtime.meter.caller import Caller, Send
+from specdsl_runtime.secrets import reveal, without_keys
+
+
+class Attempt:
+    """The `Episode` that an environment is handed."""
+
+    def __init__(self, order: Order, books: Books, caller: Caller, endpoint: Endpoint) -> None:
+        self._order, self._books, self._caller, self._endpoint = order, books, caller, endpoint
+        episode = order.episode
+        self.id, self.stage, self.arm, self.seed = episode.id, episode.stage, episode.arm, episode.seed
+        self.task = Fields({"id": episode.task.id, **copy.deepcopy(episode.task.fields)})
+        self.factors = dict(episode.levels)
+        self.settings: Mapping[str, Any] = reveal(order.setup.settings)
+        self.roles, self.folder, self.saved = order.roles, order.folder, order.saved
+
+    @cached_property
+    def params(self) -> Mapping[str, Any]:
+        own = {*declaration(self._order.setup.kind).settings, "replay"}
+        return {**self.factors, **{name: value for name, value in self.settings.items() if name not in own}}
+
+    @cached_property
+    def workdir(self) -> Path:
+        return Path(tempfile.mkdtemp(prefix="specdsl-attempt-"))
+
+    @property
+    def statedir(self) -> Path:
+        self._order.statedir.mkdir(parents=True, exist_ok=True)
+        return self._order.statedir
+
+    async def call(self, role: str, messages: Sequence[Message], **options: Any) -> Reply:
+        return await self._caller.call(role, {**options, "messages": messages})
+
+    def step(self, /, **columns: Any) -> None:
+        self._books.note("step", {"columns": checked_step(columns)})
+
+    def report(self, /, **measures: Any) -> None:
+        self._books.note(
+            "report", {"measures": checked_measures(measures, self._order.measures, whole=False)}
+        )
+
+    async def save(self, state: Mapping[str, Any]) -> None:
+        self.saved = json.loads(spell(state))
+        await self._books.save(state)
+
+    def now(self) -> float:
+        return self._order.clock.now()
+
+    async def sleep(self, seconds: float) -> None:
+        if not await self._caller.wait(max(0.0, seconds) / self._order.clock.speed):
+            self._caller.refuse(INTERRUPTED)
+            raise EpisodeOver
+
+    def child_environment(self) -> dict[str, str]:
+        return without_keys(self._order.secret_names)
+
+    def endpoint(self) -> AbstractAsyncContextManager[Mapping[str, str]]:
+        return self._endpoint.admit(self.roles, self._caller.call)
+
+    def clean_up(self) -> None:
+        if "workdir" in vars(self):
+            shutil.rmtree(self.workdir, ignore_errors=True)
+
+
+async def run_attempt(order: Order, books: Books, send: Send, endpoint: Endpoint) -> Ending:
+    caller = Caller(books, order.setup.models, order.schedule, send)
+    attempt = Attempt(order, books, caller, endpoint)
+
+    async def work() -> dict[str, Any]:
+        result = await runner(order.setup.kind, order.folder)(attempt)
+        return checked_measures(result, order.measures, whole=True)
+
+    try:
+        outcome, refusal = await supervise(work(), caller, books)
+    finally:
+        attempt.clean_up()
+    if isinstance(outcome, RunAborted):
+        await books.abort(f"{order.episode.id}: {outcome}")
+        return Ending("cut", str(outcome))
+    if refusal:
+        # Whatever it returned after a refused call is no result, though `keep` may use it.
+        return refusal if isinstance(outcome, BaseException) else replace(refusal, measures=outcome)
+    if not isinstance(outcome, BaseException):
+        return Ending("finished", measures=outcome)
+    if isinstance(outcome, EpisodeFailed):
+        return Ending("retried" if outcome.retry else "error", str(outcome))
+    return Ending("retried", str(outcome) if isinstance(outcome, SpecdslError) else describe_crash(outcome))

@@ -1,0 +1,28 @@
+"""Where attempts run. The default is asyncio, in the owner's own process."""
+
+from typing import Protocol
+
+from specdsl_runtime.control.decisions import Ending
+from specdsl_runtime.endpoint.server import Endpoint
+from specdsl_runtime.executors.attempt import run_attempt
+from specdsl_runtime.executors.order import Order
+from specdsl_runtime.meter.books import Books
+from specdsl_runtime.meter.caller import Send
+
+
+class Executor(Protocol):
+    async def run(self, order: Order, books: Books) -> Ending: ...
+
+    async def close(self) -> None: ...
+
+
+class LocalExecutor:
+    def __init__(self, send: Send) -> None:
+        self._send = send
+        self._endpoint = Endpoint()
+
+    async def run(self, order: Order, books: Books) -> Ending:
+        return await run_attempt(order, books, self._send, self._endpoint)
+
+    async def close(self) -> None:
+        await self._endpoint.close()

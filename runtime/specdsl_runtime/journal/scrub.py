@@ -1,0 +1,69 @@
+"""Replaces secrets and home paths, by value, with named placeholders that replay restores."""
+
+import re
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from specdsl_runtime.journal.chain import spell
+
+# A shorter secret is matched only as a whole word, and a very short one (a local server's "x") not at all.
+_ANYWHERE = 8
+_AS_WORD = 4
+_LONE_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+class Scrubber:
+    def __init__(self, secrets: Mapping[str, str], tag: str = "", *, home: bool = True) -> None:
+        """`tag` is unknown to the models, so no reply can spell a placeholder and be handed the secret."""
+        suffix = f":{tag}" if tag else ""
+        self._names: dict[str, str] = {}
+        for name, value in sorted(secrets.items(), reverse=True):
+            if len(value := value.strip()) >= _AS_WORD:
+                self._names[quote(value, safe="")] = f"[{name}:quoted{suffix}]"
+                self._names[repr(value)[1:-1]] = f"[{name}:escaped{suffix}]"
+                self._names[value] = f"[{name}{suffix}]"
+        patterns = {
+            value: re.escape(value) if len(value) >= _ANYWHERE else rf"(?<!\w){re.escape(value)}(?!\w)"
+            for value in self._names
+        }
+        if home and len(path := str(Path.home())) > 1:
+            self._names[path] = f"[HOME{suffix}]"
+            patterns[path] = rf"(?<![\w.]){re.escape(path)}(?![\w-])"
+        longest_first = sorted(patterns, key=len, reverse=True)
+        self._pattern = re.compile("|".join(patterns[value] for value in longest_first) or "(?!)")
+        self._spelt = [spell(value)[1:-1] for value in self._names] + ["\\ud"]
+
+    def suspects(self, line: str) -> bool:
+        """A quick look at a serialised record, so that a clean one is never walked."""
+        return any(value in line for value in self._spelt)
+
+    def scrub(self, value: Any) -> Any:
+        return _map_text(value, self._scrub_text)
+
+    def restore(self, value: Any) -> Any:
+        return _map_text(value, self._restore_text)
+
+    def _scrub_text(self, text: str) -> str:
+        # Half of a surrogate pair is legal JSON, but no document or database can hold it.
+        return self._pattern.sub(lambda found: self._names[found[0]], _LONE_SURROGATE.sub("\ufffd", text))
+
+    def _restore_text(self, text: str) -> str:
+        for value, placeholder in self._names.items():
+            text = text.replace(placeholder, value)
+        return text
+
+
+def _map_text(value: Any, change: Callable[[str], str]) -> Any:
+    if isinstance(value, str):
+        return change(value)
+    if isinstance(value, list | tuple):
+        return [_map_text(item, change) for item in value]
+    if isinstance(value, dict):
+        # Short keys are our own or the spec's names, which a weak secret such as "role" must not garble.
+        return {
+            change(key) if len(str(key)) > 2 * _ANYWHERE else key: _map_text(item, change)
+            for key, item in value.items()
+        }
+    return value

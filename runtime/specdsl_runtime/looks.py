@@ -1,0 +1,50 @@
+"""SQL over a run. Before the close, each query is journaled as a look before it is answered."""
+
+import os
+from contextlib import suppress
+
+from specdsl.report.record import RunRecord
+from specdsl_runtime.journal.chain import line_hash
+from specdsl_runtime.journal.folder import RunFolder
+from specdsl_runtime.journal.scrub import Scrubber
+from specdsl_runtime.journal.writer import RunInUse, is_locked
+from specdsl_runtime.run import Run, documented_head, require_started, writing
+from specdsl_runtime.secrets import secret_values
+from specdsl_runtime.store.database import connect
+from specdsl_runtime.store.outcomes import analysed
+from specdsl_runtime.store.query import Answer, open_file, select
+
+_LONGEST_EVENT = 1 << 20
+
+
+def query(folder: RunFolder, sql: str) -> Answer:
+    require_started(folder)
+    if _database_is_current(folder) and (stored := open_file(folder.database)):
+        with stored:
+            return select(stored, sql)
+    with connect(look(folder, sql)) as connection:
+        return select(connection, sql)
+
+
+def look(folder: RunFolder, what: str) -> RunRecord:
+    """A run with its outcomes so far."""
+    run = Run.read(folder, text_optional=True)
+    if not run.state.closing:
+        with writing():
+            folder.post({"type": "look", "query": Scrubber(secret_values(run.secret_names)).scrub(what)})
+        if not is_locked(folder.journal):
+            with suppress(RunInUse), Run.own(folder) as run:  # whoever owns a run empties its inbox
+                pass
+    return analysed(run)
+
+
+def _database_is_current(folder: RunFolder) -> bool:
+    """It is built only for a closed run, and just before analysis.json."""
+    with folder.journal.open("rb") as file:
+        file.seek(max(0, file.seek(0, os.SEEK_END) - _LONGEST_EVENT))
+        last = file.read().removesuffix(b"\n").rpartition(b"\n")[2]
+    return (
+        b'"type":"pause"' not in last
+        and folder.database.exists()
+        and documented_head(folder) == line_hash(last)
+    )

@@ -1,0 +1,112 @@
+"""The caller's side of the meter: reserve, send, settle, and try again as the schedule allows."""
+
+import asyncio
+import json
+import time
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+
+from specdsl.analysis.layout import ModelSetup
+from specdsl.limits import REQUEST_BYTES
+from specdsl.plan.design import Schedule
+from specdsl_environments.episode import EpisodeFailed, EpisodeOver, Reply
+from specdsl_runtime.control.decisions import Ending
+from specdsl_runtime.control.endings import INTERRUPTED
+from specdsl_runtime.journal.chain import spell
+from specdsl_runtime.journal.writer import WriteFailed
+from specdsl_runtime.meter import bounds
+from specdsl_runtime.meter.books import Books
+from specdsl_runtime.meter.faults import ProviderFault
+from specdsl_runtime.meter.provider import Sent
+from specdsl_runtime.meter.requests import Request
+from specdsl_runtime.secrets import reveal
+
+Send = Callable[[ModelSetup, Request], Awaitable[Sent]]
+
+
+class Caller:
+    def __init__(
+        self, books: Books, models: Mapping[str, ModelSetup], schedule: Schedule, send: Send
+    ) -> None:
+        self._books, self._models, self._schedule, self._send = books, models, schedule, send
+        self.stopped = asyncio.Event()
+        self.refusal: Ending | None = None  # the first reason why a call could not be answered
+        self.calls: set[asyncio.Task[Reply | None]] = set()
+
+    def stop(self) -> None:
+        """Send nothing more. Calls already sent still settle."""
+        self.stopped.set()
+
+    def refuse(self, ending: Ending) -> None:
+        self.refusal = self.refusal or ending
+        self.stop()
+
+    async def wait(self, seconds: float) -> bool:
+        """False if it was stopped first."""
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self.stopped.wait(), seconds)
+        return not self.stopped.is_set()
+
+    async def call(self, role: str, request: Request) -> Reply:
+        if role not in self._models:
+            known = ", ".join(self._models) or "none"
+            raise EpisodeFailed(f"There is no model role {role!r}. The spec has: {known}.", retry=False)
+        # A task of its own, so that a reply which was paid for is journaled even if its caller has gone.
+        task = asyncio.ensure_future(self._call(role, bounds.prepare(self._models[role], _plain(request))))
+        self.calls.add(task)
+        task.add_done_callback(self.calls.discard)
+        reply = await asyncio.shield(task)
+        if reply is None:
+            self.refuse(INTERRUPTED)
+            raise EpisodeOver
+        return reply
+
+    async def _call(self, role: str, request: Request) -> Reply | None:
+        for retries_left in range(self._schedule.retries, -1, -1):
+            try:
+                outcome = INTERRUPTED if self.stopped.is_set() else await self._try(role, request)
+            except WriteFailed:
+                outcome = INTERRUPTED
+            if isinstance(outcome, Reply):
+                return outcome
+            if isinstance(outcome, Ending):
+                self.refuse(outcome)
+            elif outcome.kind == "account":
+                self.refuse(INTERRUPTED)
+            elif outcome.kind == "rejected" or not retries_left:
+                self.refuse(Ending("error", f"{role}: {outcome.message}"))
+            elif await self.wait(max(float(self._schedule.retry_delay), outcome.retry_after or 0)):
+                continue
+            break
+        return None
+
+    async def _try(self, role: str, request: Request) -> Reply | Ending | ProviderFault:
+        call = await self._books.reserve(role, request)
+        if not isinstance(call, int):
+            return call
+        model, began = self._models[role], time.monotonic()
+        outcome: Sent | ProviderFault
+        try:
+            outcome = await self._send(replace(model, parameters=reveal(model.parameters)), request)
+        except ProviderFault as fault:
+            outcome = fault
+        await self._books.settle(call, outcome, time.monotonic() - began)
+        return outcome.reply if isinstance(outcome, Sent) else outcome
+
+
+def _plain(request: Request) -> Request:
+    """A private copy in plain JSON, so that what is journaled is what is sent."""
+    try:
+        text = spell(request)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise EpisodeFailed(f"A request must be plain JSON: {error}.", retry=False) from None
+    if len(text) > REQUEST_BYTES:
+        raise EpisodeFailed(f"A request is over the limit of {REQUEST_BYTES:,} bytes.", retry=False)
+    copy: Request = json.loads(text)
+    messages = copy.get("messages")
+    if not messages or not isinstance(messages, list) or not all(isinstance(m, dict) for m in messages):
+        raise EpisodeFailed(
+            '`messages` must be a list such as [{"role": "user", "content": "..."}].', retry=False
+        )
+    return copy

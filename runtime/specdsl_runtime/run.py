@@ -1,0 +1,223 @@
+"""A run on disk: its journal replayed into a state and, for its owner, the way to add to both."""
+
+import json
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache, cached_property
+from importlib.metadata import version
+from typing import Any
+
+from specdsl.compiler.pipeline import Compilation
+from specdsl.errors import InputError, IntegrityError
+from specdsl.plan.canonical import design_hash, dump_plan, load_plan, plan_hash
+from specdsl_runtime.clock import Clock
+from specdsl_runtime.control.state import RunState
+from specdsl_runtime.control.transitions import Forbidden, apply
+from specdsl_runtime.journal.chain import FORMAT_VERSION, Chain, Record, spell
+from specdsl_runtime.journal.folder import RunFolder
+from specdsl_runtime.journal.scrub import Scrubber
+from specdsl_runtime.journal.writer import WriteFailed, Writer, is_locked
+from specdsl_runtime.secrets import declared_secrets, secret_values
+
+# The fields of a record that can hold text from outside. The rest are names from the plan.
+_FREE_TEXT = {
+    *("request", "reply", "parameters", "model", "finish_reason", "error", "measures", "columns", "saved"),
+    *("output", "observed", "reason", "by", "query", "changes", "file", "path", "remote", "authority"),
+}
+_CRASH = {"cause": "crash", "reason": "Its process ended without closing the run."}
+
+
+class Run:
+    def __init__(
+        self,
+        folder: RunFolder,
+        writer: Writer | None = None,
+        *,
+        text_optional: bool = False,
+        last: int | None = None,
+    ) -> None:
+        """Replays the journal, or its records up to number `last`."""
+        self.folder = folder
+        self.chain = Chain()
+        self.heads: dict[str, int] = {}  # the hash of each event, and its number
+        self._writer = writer
+        with folder.journal.open("rb") as file:
+            for record in self.chain.read(file, text_optional=text_optional):
+                self._replay(record)
+                if record["n"] == last:
+                    break
+        self.clock = Clock(self.state.start["t"], self.state.start["clock_speed"])
+
+    def _replay(self, record: Record) -> None:
+        try:
+            if record["n"] == 0:
+                self.state = RunState(record, cache(lambda name: load_plan(self.folder.blob(name))))
+            self._apply(record)
+        except Forbidden as broken:
+            raise IntegrityError(f"journal.jsonl record {record['n']} cannot be true: {broken}.") from None
+        except (LookupError, TypeError, ValueError, AssertionError, AttributeError, StopIteration) as error:
+            raise IntegrityError(
+                f"journal.jsonl record {record['n']} does not follow from the ones before it ({error!r})."
+            ) from None
+
+    def _apply(self, record: Record) -> None:
+        apply(self.state, record)
+        if self.state.events[-1].n == record["n"]:
+            self.heads[self.chain.head] = record["n"]
+
+    @classmethod
+    def read(cls, folder: RunFolder, *, text_optional: bool = False) -> "Run":
+        """As it stands now, without disturbing its owner."""
+        require_started(folder)
+        owned = is_locked(folder.journal)
+        run = cls(folder, text_optional=text_optional)
+        if run.state.live and not owned and not is_locked(folder.journal):
+            apply(run.state, {"n": len(run.chain.offsets), "t": run.state.time, "type": "pause", **_CRASH})
+        return run
+
+    @classmethod
+    @contextmanager
+    def own(cls, folder: RunFolder, first: Compilation | None = None, spec_file: str = "") -> Iterator["Run"]:
+        """Take the lock, start the journal from `first` if there is none, and mend what a crash left."""
+        if first is None:
+            require_started(folder)
+        with writing():
+            folder.path.mkdir(parents=True, exist_ok=True)
+            writer = Writer(folder.journal)
+        try:
+            if first is not None and not folder.started:
+                _begin(folder, writer, first, spec_file)
+            run = cls(folder, writer)
+            run.check_against_documents()
+            writer.mend_tail(run.chain)
+            if run.state.live:
+                run.record("pause", **_CRASH)
+            run.take_requests()
+            yield run
+        finally:
+            writer.sync()
+            writer.close()
+        if writer.failure:
+            raise writer.failure
+
+    def check_against_documents(self) -> None:
+        """A chain cannot show that its end was dropped, but documents made from that end can."""
+        head = documented_head(self.folder)
+        if head and head not in self.heads and not self.chain.torn:
+            raise lost_ending(head)
+
+    @property
+    def writer(self) -> Writer:
+        assert self._writer is not None, "only the owner writes"
+        return self._writer
+
+    @cached_property
+    def secret_names(self) -> set[str]:
+        return declared_secrets(self.state.plan) | declared_secrets(self.state.registered)
+
+    @cached_property
+    def scrubber(self) -> Scrubber:
+        return Scrubber(secret_values(self.secret_names), self.state.start["salt"][:6])
+
+    def record(self, kind: str, /, **fields: Any) -> int:
+        """Append one record, and give its number. The state sees exactly what a replay will."""
+        if self.writer.failure:
+            raise self.writer.failure
+        record = {**self.chain.links(), "t": max(self.clock.now(), self.state.time), "type": kind, **fields}
+        text = spell(record)
+        if self.scrubber.suspects(text):
+            record |= {name: self.scrubber.scrub(fields[name]) for name in _FREE_TEXT & fields.keys()}
+            text = spell(record)
+        line = text.encode("ascii")
+        # Applied first, so that a record which breaks an invariant never reaches the file.
+        self.chain.extend(kind, line)
+        self._apply(record)
+        self.writer.write(line)
+        return int(record["n"])
+
+    def fetch(self, number: int) -> Record | None:
+        """A record by its number; None if this copy of the journal leaves it out."""
+        if self.chain.offsets[number] < 0:
+            return None
+        with self.folder.journal.open("rb") as file:
+            file.seek(self.chain.offsets[number])
+            record: Record = json.loads(file.readline())
+        return record
+
+    def take_requests(self) -> None:
+        for request in self.folder.collect():
+            if self.state.closing:
+                continue
+            if request.get("type") == "look":
+                self.record("look", query=str(request.get("query")))
+            elif request.get("type") == "abort" and not self.state.abort_reason:
+                self.record("abort", reason=str(request.get("reason")), by=str(request.get("by")))
+
+
+def lost_ending(head: str) -> IntegrityError:
+    return IntegrityError(
+        f"analysis.json was made from a journal ending in {head}, and journal.jsonl has no such record: "
+        "its last records were dropped or edited, or analysis.json was.",
+        "Restore the journal from a copy: going on without its end would forget what was spent. "
+        "If only analysis.json is damaged, delete it and run `specdsl verdict`.",
+    )
+
+
+def require_started(folder: RunFolder) -> None:
+    if not folder.started:
+        raise InputError(
+            f"There is no run at {folder.path}.",
+            "Start one with `specdsl execute`, or name its folder with --run-dir.",
+        )
+
+
+def documented_head(folder: RunFolder) -> str | None:
+    try:
+        return str(json.loads((folder.path / "analysis.json").read_bytes())["journal_head"])
+    except (OSError, ValueError, LookupError, TypeError):
+        return None
+
+
+@contextmanager
+def writing() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise WriteFailed(error) from None
+
+
+def store_plan(folder: RunFolder, compilation: Compilation) -> Record:
+    """Keep a plan with its spec and pinned files, and give the fields that name them in a record."""
+    plan = compilation.plan
+    assert plan is not None
+    with writing():
+        for data in compilation.files.values():
+            folder.store(data)
+        return {
+            "plan_hash": plan_hash(plan),
+            "design_hash": design_hash(plan),
+            "plan": folder.store(dump_plan(plan)),
+            "spec": folder.store(compilation.text.encode()),
+        }
+
+
+def _begin(folder: RunFolder, writer: Writer, compilation: Compilation, spec_file: str) -> None:
+    assert compilation.plan is not None
+    clock, stored = Clock.starting_now(), store_plan(folder, compilation)
+    record = {
+        **Chain(stored["plan_hash"], stored["plan_hash"]).links(),
+        "t": clock.origin,
+        "type": "start",
+        "format_version": FORMAT_VERSION,
+        "study": compilation.plan.study.name or spec_file.rsplit(".", 1)[0],
+        "spec_file": spec_file,
+        **stored,
+        "version": version("specdsl"),
+        "salt": secrets.token_hex(16),
+        "clock_speed": clock.speed,
+    }
+    writer.mend_tail(Chain(torn=True))
+    writer.write(spell(record).encode("ascii"))
+    with writing():
+        folder.sync()

@@ -1,0 +1,52 @@
+"""Writes the database and the documents, and the manifest that lists them."""
+
+import hashlib
+from collections.abc import Mapping
+from pathlib import Path
+
+from specdsl.report.documents import render_documents
+from specdsl.report.record import RunRecord
+from specdsl_runtime.journal.folder import write_atomically
+from specdsl_runtime.run import Run, writing
+from specdsl_runtime.store.database import build_database
+from specdsl_runtime.store.outcomes import analysed
+
+MANIFEST = "SHA256SUMS"
+
+
+def file_hash(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def manifest(hashes: Mapping[str, str]) -> bytes:
+    """In the format of `sha256sum`."""
+    return "".join(f"{hashes[name]}  {name}\n" for name in sorted(hashes)).encode()
+
+
+def publish(run: Run) -> RunRecord:
+    run.writer.sync()
+    record, folder = analysed(run), run.folder.path
+    documents = render_documents(record)
+    hashes = {name: hashlib.sha256(data).hexdigest() for name, data in documents.items()}
+    with writing():
+        if run.state.closing:
+            _build(record, run.folder.database)
+            # Until the close, a look may add to the journal without touching the documents.
+            hashes["journal.jsonl"] = file_hash(run.folder.journal)
+        for stale in folder.glob("plots/*.svg"):
+            if stale.relative_to(folder).as_posix() not in documents:
+                stale.unlink()
+        for name, data in sorted(documents.items(), key=lambda item: item[0] == "analysis.json"):
+            write_atomically(folder / name, data)
+        write_atomically(folder / MANIFEST, manifest(hashes))
+    return record
+
+
+def _build(record: RunRecord, path: Path) -> None:
+    import duckdb
+
+    try:
+        build_database(record, path)
+    except (duckdb.IOException, duckdb.FatalException, duckdb.TransactionException) as error:
+        raise OSError(0, str(error)) from None

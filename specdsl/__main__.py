@@ -1,0 +1,3 @@
+from specdsl.cli.main import main
+
+main()

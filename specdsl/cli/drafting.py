@@ -1,0 +1,91 @@
+"""The commands for a spec that is still being written: init, compile, fmt and show."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from specdsl.cli.shell import AsJson, RunDir, Spec, SpecOrRun, print_json, say, working
+from specdsl.errors import InputError
+
+
+def init(
+    example: Annotated[str, typer.Argument(help="The example to copy.")] = "quickstart",
+    folder: Annotated[Path | None, typer.Option("--dir", help="Where to put it; by default, here.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Copy an example study to start from."""
+    from specdsl.cli.examples import copy_example
+
+    with working(as_json):
+        spec, files = copy_example(example, folder or Path())
+    if as_json:
+        print_json({"spec": str(spec), "files": [str(file) for file in files]})
+    else:
+        say(f"Wrote {', '.join(map(str, files))}.\nNext: specdsl execute {spec}")
+
+
+def compile_(
+    spec: Spec,
+    check: Annotated[
+        bool, typer.Option("--check", help="Write nothing; exit 3 if the plan file is stale.")
+    ] = False,
+    update_prices: Annotated[
+        bool, typer.Option("--update-prices", help="Freeze today's list prices.")
+    ] = False,
+    run_dir: RunDir = None,
+    as_json: AsJson = False,
+) -> None:
+    """Check a spec and write its plan. Prints the hash, size, cost and what differs between arms."""
+    from specdsl.cli.plans import compile_workspace, describe_plan, warn
+    from specdsl.compiler.summary import summarise
+    from specdsl.plan.canonical import design_hash, plan_hash
+    from specdsl_runtime.workspace import Workspace
+
+    with working(as_json):
+        workspace = Workspace.at(spec, run_dir)
+        plan, compilation = compile_workspace(workspace, check=check, update_prices=update_prices)
+        warn(compilation, spec)
+        summary = summarise(plan)
+    hashes = {"plan_hash": plan_hash(plan), "design_hash": design_hash(plan)}
+    if as_json:
+        diagnostics = [found.as_json() for found in compilation.diagnostics]
+        print_json({**hashes, "episodes": summary.episodes, "diagnostics": diagnostics})
+    else:
+        say(describe_plan(plan, summary, hashes, None if check else workspace.plan_file))
+
+
+def fmt(
+    spec: Spec,
+    check: Annotated[
+        bool, typer.Option("--check", help="Write nothing; exit 2 if the layout would change.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Lay a spec out, keeping its comments. The hash stays as it is."""
+    from specdsl.cli.plans import reformat
+
+    with working(as_json):
+        changed = reformat(spec, write=not check)
+        if check and changed:
+            raise InputError(f"{spec} is not laid out as `specdsl fmt` would.", f"Run `specdsl fmt {spec}`.")
+    if as_json:
+        print_json({"spec": str(spec), "changed": changed})
+    else:
+        say(f"{'Laid out' if changed else 'Already laid out:'} {spec}")
+
+
+def show(path: SpecOrRun, run_dir: RunDir = None, as_json: AsJson = False) -> None:
+    """Print the plan as a readable pre-registration, in Markdown."""
+    from specdsl.cli.plans import current_plan
+    from specdsl.plan.canonical import plan_hash
+    from specdsl.report.prose import render_preregistration
+    from specdsl_runtime.workspace import Workspace
+
+    with working(as_json):
+        plan = current_plan(Workspace.at(path, run_dir))
+        text = render_preregistration(plan)
+    if as_json:
+        print_json({"plan_hash": plan_hash(plan), "text": text})
+    else:
+        say(text.rstrip())

@@ -1,0 +1,92 @@
+"""Shows a live run's progress and its spend against the cap, on standard error. It shows no outcome."""
+
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+
+from specdsl.cli.shell import say
+from specdsl.report.formatting import money
+from specdsl_runtime.control.ledger import NANO
+from specdsl_runtime.control.state import RunState
+from specdsl_runtime.owner import Watcher
+
+_LOG_SECONDS = 15
+
+
+def _episodes(state: RunState) -> str:
+    doing = (
+        f"winding down, {len(state.in_flight)} calls in flight"
+        if state.pause
+        else f"{len(state.running)} running"
+    )
+    stage = f"{state.stage_name}: " if state.stage_name and len(state.plan.design.stages) > 1 else ""
+    return f"{stage}{state.ended:,} of {len(state.episodes):,} episodes, {doing}"
+
+
+def _spend(state: RunState) -> tuple[str, float]:
+    """In words, and as a share of the cost cap that is nearest to running out."""
+    capped = [a for a in state.accounts.values() if a.limits[0] and a.budget.per != "episode"]
+    if not capped:
+        return f"{money((state.settled.cost + state.unsettled.cost) / NANO)} spent", 0.0
+    shares = {account: account.spent.cost / (account.limits[0] or 1) for account in capped}
+    nearest = max(shares, key=shares.__getitem__)
+    words = f"{money(nearest.spent.cost / NANO)} of {money(float(nearest.budget.cost or 0))}"
+    return f"{words} ({nearest.name} cap)", shares[nearest]
+
+
+@contextmanager
+def progress_display() -> Iterator[Watcher]:
+    warned = _Warnings()
+    if not sys.stderr.isatty():
+        yield _Log(warned)
+        return
+    columns = (BarColumn(bar_width=24), TextColumn("{task.description}", markup=False), TimeElapsedColumn())
+    bars = Progress(
+        *columns, console=Console(stderr=True), transient=True, auto_refresh=False, redirect_stdout=False
+    )
+    episodes, spend = bars.add_task(""), bars.add_task("", total=1)
+
+    def draw(state: RunState) -> None:
+        bars.start()
+        warned(state)
+        words, share = _spend(state)
+        bars.update(episodes, description=_episodes(state), completed=state.ended, total=len(state.episodes))
+        bars.update(spend, description=words, completed=share, refresh=True)
+
+    try:
+        yield draw
+    finally:
+        bars.stop()
+
+
+class _Warnings:
+    """Tells of each guard that fires during this session."""
+
+    def __init__(self) -> None:
+        self._told: int | None = None
+
+    def __call__(self, state: RunState) -> None:
+        if self._told is None:
+            self._told = max(n for n, event in enumerate(state.events) if event.type in ("launch", "resume"))
+        for event in state.events[self._told :]:
+            if event.type == "guard" and event.detail["state"] == "fired":
+                say(f"Guard {event.detail['name']} fired: {event.detail['action']}.", aside=True)
+        self._told = len(state.events)
+
+
+class _Log:
+    """For a file or a pipe: a plain line now and then."""
+
+    def __init__(self, warned: _Warnings) -> None:
+        self._warned = warned
+        self._due = time.monotonic() + 2
+
+    def __call__(self, state: RunState) -> None:
+        self._warned(state)
+        if state.live and time.monotonic() >= self._due:
+            self._due = time.monotonic() + _LOG_SECONDS
+            say(f"{_episodes(state)}; {_spend(state)[0]}", aside=True)

@@ -1,0 +1,120 @@
+"""The commands that only read a run: status, sql and verify."""
+
+from enum import StrEnum
+from typing import Annotated, Any
+
+import typer
+
+from specdsl.cli.shell import AsJson, RunDir, SpecOrRun, print_json, say, working
+from specdsl.errors import IntegrityError
+
+
+class Format(StrEnum):
+    table = "table"
+    csv = "csv"
+    json = "json"
+
+
+def status(path: SpecOrRun, run_dir: RunDir = None, as_json: AsJson = False) -> None:
+    """Show a run's progress, spend and guards, without its outcomes."""
+    from specdsl_runtime import status as runtime
+    from specdsl_runtime.run import Run
+    from specdsl_runtime.workspace import Workspace
+
+    with working(as_json):
+        found = runtime.status(Run.read(Workspace.at(path, run_dir).run, text_optional=True))
+    if as_json:
+        print_json(found)
+    else:
+        say("\n".join(_status_lines(found)))
+
+
+def _status_lines(found: dict[str, Any]) -> list[str]:
+    from specdsl.report.formatting import money
+
+    spend, episodes = found["spend"], dict(found["episodes"])
+    planned, episodes["running"] = episodes.pop("planned"), found["running"]
+    episodes["not_run"] -= found["running"]
+    unsettled = f" and {money(spend['unsettled'])} unsettled" if spend["unsettled"] else ""
+    lines = [
+        f"{found['study']}: {found['status']}. {found['reason'] or ''}".rstrip(),
+        f"episodes  {planned:,} planned: " + ", ".join(f"{n:,} {name}" for name, n in episodes.items() if n),
+        f"spend     {money(spend['cost'])}{unsettled}, {spend['calls']:,} calls, {spend['tokens']:,} tokens",
+    ]
+    for cap in found["caps"]:
+        unit = {"time": " seconds", "cost": ""}.get(cap["measure"], f" {cap['measure']}")
+        used, limit = (
+            money(cap[k]) if cap["measure"] == "cost" else f"{cap[k]:,.0f}" for k in ("used", "cap")
+        )
+        lines.append(
+            f"cap       {cap['budget']}: {used} of {limit}{unit}{', reached' if cap['reached'] else ''}"
+        )
+    for name, guard in found["guards"].items():
+        lines.append(
+            f"guard     {name} ({guard['then']}): fired in {guard['fired']} of {guard['checks']} checks"
+        )
+    return [*lines, f"looks     {found['looks']}", f"plan      {found['plan_hash']}"]
+
+
+def sql(
+    path: SpecOrRun,
+    query: Annotated[str, typer.Argument(metavar="QUERY", help="One DuckDB query.", show_default=False)],
+    layout: Annotated[
+        Format, typer.Option("--format", help="`json` is a list of row objects.")
+    ] = Format.table,
+    run_dir: RunDir = None,
+    as_json: AsJson = False,
+) -> None:
+    """Query a run, or every run under a folder. Before a run's close, this is recorded as a look."""
+    from specdsl.cli.tabulate import as_csv, as_table
+    from specdsl_runtime import looks
+    from specdsl_runtime.workspace import Workspace
+
+    with working(as_json):
+        answer = looks.query(Workspace.at(path, run_dir).run, query)
+    if as_json:
+        print_json({"columns": answer.columns, "rows": answer.dicts()})
+    elif layout is Format.json:
+        print_json(answer.dicts())
+    else:
+        print((as_csv if layout is Format.csv else as_table)(answer.columns, answer.rows), end="")
+
+
+def verify(
+    path: SpecOrRun,
+    expect: Annotated[
+        str | None, typer.Option(metavar="HASH", help="The plan hash or journal head to find.")
+    ] = None,
+    run_code: Annotated[
+        bool,
+        typer.Option("--run-code", help="Run the study's `python(...)` estimates. Naming a spec implies it."),
+    ] = False,
+    run_dir: RunDir = None,
+    as_json: AsJson = False,
+) -> None:
+    """Check the plan, pins, chain and caps, and that the documents follow from the journal."""
+    from dataclasses import asdict
+
+    from specdsl_runtime.evidence import verify as runtime
+    from specdsl_runtime.workspace import Workspace
+
+    with working(as_json):
+        workspace = Workspace.at(path, run_dir)
+        findings = runtime.verify(workspace, expect=expect, run_code=run_code or workspace.spec is not None)
+    for check in findings.checks:
+        for problem in check.problems:
+            say(f"FAILED  {check.name}: {problem}", aside=True)
+        if not check.problems:
+            say(f"ok      {check.name}: {check.says}", aside=as_json)
+    if findings.not_recomputed:
+        names = ", ".join(findings.not_recomputed)
+        say(
+            f"note    Not recomputed, since that needs the study's own code (--run-code): {names}",
+            aside=as_json,
+        )
+    for note in findings.notes:
+        say(f"note    {note}", aside=as_json)
+    if as_json:
+        print_json({"ok": findings.ok, **asdict(findings)})
+    if not findings.ok:
+        raise typer.Exit(IntegrityError.exit_code)

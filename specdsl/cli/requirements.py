@@ -1,0 +1,53 @@
+"""`--require CLAIM[=OUTCOME]`, which only a registered result can satisfy."""
+
+from collections.abc import Sequence
+
+from specdsl.diagnostics import did_you_mean
+from specdsl.errors import InputError
+from specdsl.plan.model import Plan
+from specdsl.report.record import RunRecord
+
+
+def _outcomes(plan: Plan, name: str) -> list[str]:
+    if name in plan.analysis.gates:
+        return ["pass", "fail", "not_testable"]
+    own = [outcome.name for outcome in plan.analysis.claims[name].outcomes]
+    return [*(own or ["supported", "not_supported"]), "not_testable"]
+
+
+class Requirements:
+    def __init__(self, given: Sequence[str]) -> None:
+        self._wanted = [
+            (name.strip(), outcome.strip()) for name, _, outcome in (g.partition("=") for g in given)
+        ]
+
+    def check_names(self, registered: Plan, in_force: Plan | None) -> None:
+        """A slip of the keyboard is caught before the run, not after it."""
+        plans = {
+            name: plan
+            for plan in (in_force or registered, registered)
+            for name in (*plan.analysis.claims, *plan.analysis.gates)
+        }
+        for name, outcome in self._wanted:
+            if name not in plans:
+                raise InputError(
+                    f"--require names `{name}`, which is no claim or gate.", did_you_mean(name, plans)
+                )
+            possible = _outcomes(plans[name], name)
+            if not {outcome} & set(possible) if outcome else not {"supported", "pass"} & set(possible):
+                problem = f"has no outcome `{outcome}`" if outcome else "has outcomes of its own, so name one"
+                raise InputError(
+                    f"`{name}` {problem}.", f"Write --require {name}={'|'.join(dict.fromkeys(possible))}"
+                )
+
+    def unmet(self, record: RunRecord) -> list[str]:
+        results, lines = record.registered.results, []
+        assert results is not None
+        for name, outcome in self._wanted:
+            wanted = outcome or ("pass" if name in results.gates else "supported")
+            rule = {**results.claims, **results.gates}.get(name)
+            reached = sorted({group.outcome for group in rule.groups}) if rule else []
+            if reached != [wanted]:
+                found = " and ".join(reached) or "absent"
+                lines.append(f"Required {name}={wanted}, but its registered outcome is {found}.")
+        return lines

@@ -1,0 +1,75 @@
+"""The commands that end in a verdict: execute and verdict."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from specdsl.cli.shell import INTERRUPTED, AsJson, RunDir, Spec, SpecOrRun, print_json, say, working
+
+if TYPE_CHECKING:
+    from specdsl.report.record import RunRecord
+    from specdsl_runtime.workspace import Workspace
+
+PAUSED, ABORTED, UNMET = 4, 5, 10
+
+
+def execute(
+    spec: Spec,
+    require: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="CLAIM[=OUTCOME]", help="Exit 10 unless the registered claim reaches this outcome."
+        ),
+    ] = None,
+    run_dir: RunDir = None,
+    as_json: AsJson = False,
+) -> None:
+    """Run the study, or resume it, then write the verdict."""
+    from specdsl.cli.plans import warn
+    from specdsl.cli.progress import progress_display
+    from specdsl.cli.requirements import Requirements
+    from specdsl.compiler.pipeline import Compilation
+    from specdsl.plan.model import Plan
+    from specdsl_runtime import execute as runtime
+    from specdsl_runtime.workspace import Workspace
+
+    requirements = Requirements(require or [])
+
+    def review(registered: Plan, compilation: Compilation) -> None:
+        requirements.check_names(registered, compilation.plan)
+        warn(compilation, spec)
+
+    with working(as_json), progress_display() as watch:
+        workspace = Workspace.at(spec, run_dir)
+        record = runtime.execute(workspace, runtime.Options(review, watch))
+    report(record, workspace, as_json)
+    if record.status == "paused":
+        cause = next(event.detail["cause"] for event in reversed(record.events) if event.type == "pause")
+        raise typer.Exit({"interrupt": INTERRUPTED, "pin": 3}.get(cause, PAUSED))
+    if record.status == "aborted":
+        raise typer.Exit(ABORTED)
+    if unmet := requirements.unmet(record):
+        say("\n".join(unmet), aside=True)
+        raise typer.Exit(UNMET)
+
+
+def verdict(path: SpecOrRun, run_dir: RunDir = None, as_json: AsJson = False) -> None:
+    """Write the documents and the database again, from the journal."""
+    from specdsl_runtime.execute import rewrite
+    from specdsl_runtime.workspace import Workspace
+
+    with working(as_json):
+        workspace = Workspace.at(path, run_dir)
+        record = rewrite(workspace)
+    report(record, workspace, as_json)
+
+
+def report(record: "RunRecord", workspace: "Workspace", as_json: bool) -> None:
+    from specdsl.report.summary import analysis_json
+    from specdsl.report.terminal import terminal_summary
+
+    say(terminal_summary(record).rstrip(), aside=as_json)
+    if record.status != "running":
+        say(f"\nThe whole record: {workspace.run.path / 'RESULTS.md'} and RESULTS.html", aside=as_json)
+    if as_json:
+        print_json(analysis_json(record))

@@ -1,0 +1,86 @@
+"""What every command shares: its options, its two streams, and how it fails."""
+
+import json
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from specdsl.errors import InputError, SpecdslError
+
+Spec = Annotated[Path, typer.Argument(metavar="SPEC", help="The .prereg file.", show_default=False)]
+SpecOrRun = Annotated[
+    Path,
+    typer.Argument(metavar="SPEC_OR_RUN", help="The .prereg file, or a run's folder.", show_default=False),
+]
+RunDir = Annotated[
+    Path | None, typer.Option("--run-dir", help="The run's folder, if not NAME.run beside the spec.")
+]
+AsJson = Annotated[
+    bool, typer.Option("--json", help="Print one JSON object; all else goes to standard error.")
+]
+
+INTERRUPTED = 130
+
+
+def say(text: str, *, aside: bool = False) -> None:
+    """Print text that may hold a user's or a model's words. An aside goes to standard error."""
+    from specdsl.report.text import plain
+
+    print(plain(text), file=sys.stderr if aside else sys.stdout, flush=True)
+
+
+def print_json(value: Any) -> None:
+    print(json.dumps(value, indent=2, allow_nan=False), flush=True)
+
+
+@contextmanager
+def working(as_json: bool) -> Iterator[None]:
+    """Keeps what users' code prints off standard output. A failure becomes a message and an exit code."""
+    try:
+        with _stdout_aside():
+            yield
+    except KeyboardInterrupt:
+        _fail(_Interrupted("Interrupted.", "Run the same command to go on."), as_json)
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        _fail(InputError(f"{place}{error.strerror or error}."), as_json)
+    except SpecdslError as error:
+        _fail(error, as_json)
+
+
+class _Interrupted(SpecdslError):
+    exit_code = INTERRUPTED
+
+
+def _fail(error: SpecdslError, as_json: bool) -> None:
+    from specdsl_runtime.secrets import scrubbed
+
+    diagnostics = getattr(error, "diagnostics", ())
+    say(scrubbed(error.message if diagnostics else f"error: {error}"), aside=True)
+    if as_json:
+        message = "The spec does not compile." if diagnostics else error.message
+        failure = {"error": message, "hint": error.hint, "exit_code": error.exit_code}
+        unplanned = {"plan_hash": None, "design_hash": None, "episodes": None}
+        print_json(
+            scrubbed({**unplanned, **failure, "diagnostics": [found.as_json() for found in diagnostics]})
+        )
+    raise typer.Exit(error.exit_code)
+
+
+@contextmanager
+def _stdout_aside() -> Iterator[None]:
+    sys.stdout.flush()
+    original = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(original, 1)
+        os.close(original)

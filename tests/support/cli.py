@@ -1,0 +1,107 @@
+"""Runs the real command line in a process of its own, forked from one that has done the slow imports."""
+
+import json
+import multiprocessing
+import os
+import resource
+import signal
+import sys
+import time
+from dataclasses import dataclass
+from itertools import count
+
+CONTEXT = multiprocessing.get_context("forkserver")
+CONTEXT.set_forkserver_preload(["tests.support.preload"])
+
+
+def _command(arguments, env, cwd, out, err, file_limit):
+    from specdsl.cli.main import main
+
+    os.environ.clear()
+    os.environ.update(env)
+    os.chdir(cwd)
+    for number, path in ((1, out), (2, err)):
+        os.dup2(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND), number)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    if file_limit:
+        resource.setrlimit(resource.RLIMIT_FSIZE, (file_limit, file_limit))
+    sys.argv = ["specdsl", *arguments]
+    main()
+
+
+@dataclass
+class Result:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+    def __repr__(self):
+        return f"exit {self.code}\n{self.out[-2000:]}\n{self.err[-4000:]}"
+
+
+class Process:
+    def __init__(self, process, out, err):
+        self._process, self._out, self._err = process, out, err
+        self.pid = process.pid
+
+    @property
+    def alive(self):
+        return self._process.is_alive()
+
+    def kill(self, number=signal.SIGKILL):
+        if self.alive:
+            os.kill(self.pid, number)
+
+    def wait(self, timeout=180):
+        self._process.join(timeout)
+        hung = self.alive
+        self.kill()
+        self._process.join()
+        texts = [path.read_text() if path.exists() else "" for path in (self._out, self._err)]
+        result = Result(self._process.exitcode, *texts)
+        assert not hung, f"it did not end: {result}"
+        return result
+
+
+class Cli:
+    def __init__(self, scratch, cwd):
+        self._scratch, self._cwd, self._numbers, self._started = scratch, cwd, count(), []
+
+    def start(self, *arguments, env=None, cwd=None, file_limit=None):
+        # No test may see the developer's own keys.
+        inherited = {name: value for name, value in os.environ.items() if "API_KEY" not in name}
+        inherited["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), inherited.get("PATH", "")])  # noqa: PTH120
+        env = {name: str(value) for name, value in {**inherited, **(env or {})}.items() if value is not None}
+        number = next(self._numbers)
+        streams = [self._scratch / f"{number}.{name}" for name in ("out", "err")]
+        given = ([str(argument) for argument in arguments], env, cwd or self._cwd, *streams, file_limit)
+        process = CONTEXT.Process(target=_command, args=given)
+        process.start()
+        self._started.append(Process(process, *streams))
+        return self._started[-1]
+
+    def __call__(self, *arguments, **options):
+        return self.start(*arguments, **options).wait()
+
+    def ok(self, *arguments, **options):
+        result = self(*arguments, **options)
+        assert result.code == 0, result
+        return result
+
+    def rows(self, path, query):
+        return self.ok("sql", path, query, "--format", "json").json
+
+    def close(self):
+        for process in self._started:
+            process.kill()
+
+
+def wait_until(condition, timeout=60):
+    deadline = time.monotonic() + timeout
+    while not condition():
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.005)
