@@ -13,7 +13,7 @@ from specdsl.compiler.constants import fold
 from specdsl.compiler.context import Context, heading, label
 from specdsl.compiler.pins import Reader
 from specdsl.compiler.values import Mismatch, Value
-from specdsl.diagnostics import Problem, did_you_mean
+from specdsl.diagnostics import Problem, closest, did_you_mean
 from specdsl.syntax.tree import Block, Item, Named, Node, Setting, Span
 
 
@@ -47,7 +47,11 @@ class Contents:
     overrides: dict[str, Setting] = field(default_factory=dict)  # the dotted settings
     named: list[Named] = field(default_factory=list)
     blocks: list[Block] = field(default_factory=list)
-    unknown: bool = False  # whether an item was left out as unknown; it may be a misspelt required one
+    unknown: list[str] = field(default_factory=list)  # the first word of each item that it does not take
+
+    def misspells(self, word: str) -> bool:
+        """Whether an unknown item was probably meant as this one, whose absence is then no new error."""
+        return closest(word, self.unknown) is not None
 
 
 @dataclass
@@ -85,7 +89,7 @@ def sort_items(
             known = item.kind.name in (named if isinstance(item, Named) else blocks)
         if not known:
             context.report(_unknown(item, place, settings or (), named, blocks))
-            contents.unknown = True
+            contents.unknown.append(_word(item))
         elif (first := seen.setdefault(label(item), item)) is not item and _word(item) not in repeatable:
             line = context.text.count("\n", 0, first.span.start) + 1
             code = "repeated-setting" if isinstance(item, Setting) else "repeated-name"
@@ -130,7 +134,7 @@ def read_block(
             raw = _UNFOLDED in fields[name].metadata
             given[name] = setting.value if raw else fold(context, setting.value, read_by)
     for name, info in fields.items():
-        if info.is_required() and name not in contents.settings and not contents.unknown:
+        if info.is_required() and name not in contents.settings and not contents.misspells(name):
             context.report(missing_setting(block, name))
     filled = _validate(context, form, given, contents.settings)
     sound = len(context.diagnostics) == before and len(given) == len(contents.settings)

@@ -87,9 +87,6 @@ def let_cycle(context: Context, chain: list[str], name: str) -> Problem:
     return Problem("let-cycle", message, context.lets[members[0]].name.span, "Give one of them a value.")
 
 
-_cycle = let_cycle
-
-
 class _Folder:
     def __init__(self, context: Context, whole: Span, read_by: Reader, keys: Collection[str]) -> None:
         self.context = context

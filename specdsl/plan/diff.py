@@ -67,7 +67,7 @@ def _design(old: Design, new: Design) -> Iterator[Change]:
     yield from _compare("arms", "design", [arm.name for arm in old.arms], [arm.name for arm in new.arms])
     yield from _each("arm", "design", _by_name(old.arms), _by_name(new.arms))
     names = [[stage.name for stage in design.stages] for design in (old, new)]
-    yield from _compare("stages", "design", *names)
+    yield from _compare("stages", "design", names[0], names[1])
     for name in filter(names[1].__contains__, names[0]):
         prefix = "" if names == [["main"], ["main"]] else f"stage {name}."
         yield from _stage(prefix, old.stage(name), new.stage(name))

@@ -47,7 +47,7 @@ class _Line:
     def head(self) -> tuple[tuple[object, ...], int] | None:
         """What it must share with a neighbour to align with it, and how many words precede its `=` or `{`."""
         place = next((place for place, word in enumerate(self.words) if word in (" =", " {")), None)
-        if not self.opens_item or place is None or (self.words[place:] == [" {"]):
+        if not self.opens_item or place is None or self.words[-1].strip() in CLOSERS:
             return None
         kind = self.words[0] if place == 2 and self.words[1].startswith(" ") else ""
         return (self.depth, self.words[place], "criterion" if kind in _CRITERIA else kind), place

@@ -31,14 +31,14 @@ _ESCAPES = {"n": "\n", "t": "\t", "r": "\r", '"': '"', "\\": "\\"}
 
 def read_number(spelling: str, span: Span) -> Number:
     [(dollar, digits, suffix)] = _NUMBER.findall(spelling)
-    scale, unit = _SUFFIXES.get(suffix, (None, "number"))
-    if scale is None or (dollar and unit != "number"):
+    if suffix not in _SUFFIXES or (dollar and _SUFFIXES[suffix][1] != "number"):
         raise Problem(
             "bad-number",
             f"`{spelling[:40]}` is not a number: `{suffix[:20]}` cannot follow `{dollar}{digits[:20]}`.",
             span,
             "A number may end in k, M, % or pp, and a duration in s, min, h or d. Put text in quotes.",
         )
+    scale, unit = _SUFFIXES[suffix]
     try:
         value = ARITHMETIC.multiply(Decimal(digits.replace("_", "")), scale)
     except DecimalException:

@@ -103,7 +103,8 @@ def _parse(tokens: Sequence[Token]) -> tuple[Item, ...]:
             place += 1
         items: tuple[Item, ...] = parser.feed_token(Token("$END", ""))
     except UnexpectedToken:
-        raise unexpected(tokens, place, set(parser.choices())) from None
+        accepted = parser.choices()  # type: ignore[no-untyped-call]
+        raise unexpected(tokens, place, set(accepted)) from None
     _check_size(items)
     return items
 

@@ -92,7 +92,7 @@ class Axis:
         for member in members:
             if member in seen:
                 message = f"`{self.name}` holds {str(member)[:60]} twice."
-                raise Problem("repeated-value", message, self.span, "Keep one. To repeat a task, add seeds.")
+                raise Problem("repeated-value", message, self.span, "Keep one.")
             seen.add(member)
 
 

@@ -47,7 +47,7 @@ def check_capped(
     if not design.models:
         return
     if not design.budgets:
-        if not top.unknown:
+        if not top.misspells("budget"):
             span = context.span_of(f"model {next(iter(design.models))}")
             hint = "Add `budget { cost = $5 }`."
             context.error("missing-budget", "A study that calls a model needs a `budget`.", span, hint)

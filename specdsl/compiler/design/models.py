@@ -104,7 +104,7 @@ def check_value(context: Context, name: str, given: Given, value: JsonValue) -> 
             raise _bypass("max_tokens", given.span, "Set it on the model itself, not in `extra_body`.")
 
 
-def check_credentials(settings: Mapping[str, Given]) -> None:
+def check_credentials(context: Context, settings: Mapping[str, Given]) -> None:
     """Only a placeholder may be written out: too short to be a key, and bound for this machine."""
     address = settings.get("api_base") or settings.get("base_url")
     local = address is not None and _LOOPBACK.fullmatch(str(address.json))
@@ -112,7 +112,7 @@ def check_credentials(settings: Mapping[str, Given]) -> None:
         if isinstance(value, str) and not (local and len(value) < _SHORTEST_KEY):
             message = f"`{given.name}` holds a key, which would be written into the plan and the journal."
             hint = 'Write `secret("MY_KEY")`, and set that environment variable.'
-            raise Problem("literal-secret", message, given.span, hint)
+            context.error("literal-secret", message, given.span, hint)
 
 
 def _credentials(settings: Mapping[str, Given]) -> Iterator[tuple[Given, JsonValue]]:

@@ -2,9 +2,10 @@
 
 from specdsl.compiler.blocks import Contents, sort_items
 from specdsl.compiler.context import Context
-from specdsl.syntax.tree import Block, Setting
+from specdsl.syntax.tree import Block
 
 _SETTINGS = ("tasks", "seeds", "omit")
+_AXES = {"tasks": "tasks", "seeds": "seed"}  # and the names that stand for them in `context.broken`
 _NAMED_VALUES = ("factor", "let", "measure", "pin", "source")
 _UNNAMED_BLOCKS = ("schedule", "batch", "missing", "report")
 _NAME_OPTIONAL = ("study", "budget")
@@ -33,8 +34,7 @@ def read_outline(context: Context) -> Contents:
         for item in context.items:
             if id(item) not in kept and item.name is not None:
                 context.broken.add(item.name.name)
-                if isinstance(item, Setting) and "tasks" not in contents.settings:
-                    context.broken.add("tasks")
+        context.broken |= {name for word, name in _AXES.items() if contents.misspells(word)}
     check_names(context, contents)
     return contents
 
@@ -52,7 +52,7 @@ def check_names(context: Context, contents: Contents) -> None:
             hint = f"Write `{kind} {word.upper()} {{ ... }}`."
             context.error("wrong-form", f"`{kind}` needs a {word}.", block.kind.span, hint)
             contents.blocks.remove(block)
-            contents.unknown = True
+            contents.unknown.append(kind)
 
 
 def named_blocks(contents: Contents, kind: str) -> dict[str, Block]:

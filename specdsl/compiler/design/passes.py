@@ -48,6 +48,7 @@ def compile_design(context: Context, top: Contents) -> Designed:
     for draft, stage in zip(drafts, stages, strict=True):
         _check_episodes(context, draft, stage, episodes[stage.name])
         setups.check(draft, stage, episodes[stage.name])
+    setups.check_scripts_run()
     check_capped(context, top, design, episodes)
     if not context.failed:
         stages = _without_idle_batches(context, drafts, stages, episodes)

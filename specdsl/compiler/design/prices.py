@@ -60,7 +60,7 @@ def frozen_price(context: Context, name: str, span: Span) -> Price:
     row = bundled_row(name)
     if row is None:
         near = closest(name, _chat_models(name.rpartition("/")[0]), cutoff=0.85)
-        hint = f'Did you mean "{near}"? If not: {PRICE_HINT}' if near and near != name else PRICE_HINT
+        hint = f'Did you mean "{near}"? If not, a{PRICE_HINT[1:]}' if near and near != name else PRICE_HINT
         raise Problem("unpriced-model", f'LiteLLM lists no price for "{name}".', span, hint)
     price = _listed_price(row)
     if price is None or (price.free and not (name.startswith(_LOCAL_PROVIDERS) or name.endswith(":free"))):

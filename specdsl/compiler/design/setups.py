@@ -18,12 +18,12 @@ from specdsl.compiler.design.prices import PRICE_HINT, frozen_price
 from specdsl.compiler.design.settings import AlreadyReported, Given, Keys
 from specdsl.compiler.design.stages import StageDraft
 from specdsl.compiler.values import Deferred, Mismatch, as_money
-from specdsl.diagnostics import Problem, did_you_mean
+from specdsl.diagnostics import Problem, closest, did_you_mean
 from specdsl.plan.design import Arm, Factor, Settings, Stage
 from specdsl.plan.episodes import Episode
 from specdsl.plan.prices import Price
 from specdsl.syntax import tree
-from specdsl.syntax.tree import Block, Setting
+from specdsl.syntax.tree import Block, Setting, Span
 
 ENVIRONMENT = "environment"
 
@@ -60,7 +60,8 @@ class Setups:
             for path, setting in self._layer(role, block).items()
         }
         self._givens: dict[int, Given | None] = {}  # by the setting's place in the text; None if it is wrong
-        self._misspelt: set[str] = set()  # owners with an unknown setting, which may be the one they lack
+        self._unknown: set[str] = set()  # settings that nothing takes; each may be a misspelt required one
+        self._scripts_run: dict[Span, bool] = {}
 
     def models(self) -> dict[str, Settings]:
         written = self._frozen(self._model_layer, None)
@@ -69,7 +70,7 @@ class Setups:
     def arms(self, stages: Sequence[Stage]) -> tuple[Arm, ...]:
         arms = []
         for name, contents in self._arms.items():
-            places = [self._place(stage) for stage in stages if name in stage.arms]
+            places: list[_Place | None] = [self._place(stage) for stage in stages if name in stage.arms]
             if not places:
                 span = self.context.span_of(f"arm {name}")
                 self.context.warn(
@@ -83,7 +84,8 @@ class Setups:
     def stage(self, draft: StageDraft, stage: Stage) -> Stage:
         """The stage with its environment and overrides."""
         with self.context.reporting():
-            self.kinds[stage.name] = self._kind(draft)
+            if draft.environment is not None or not self._top.misspells(ENVIRONMENT):
+                self.kinds[stage.name] = self._kind(draft)
         place = self._place(stage)
         environment = stage.environment
         if place.kind is None:
@@ -122,6 +124,13 @@ class Setups:
             if cost := self._expected_cost(arm.settings.get("expected_cost")):
                 with self.context.reporting():
                     cost.values_in(members)
+
+    def check_scripts_run(self) -> None:
+        """A `script` beside a real model's name would be passed over, and the real model paid."""
+        for span, run in self._scripts_run.items():
+            if not run:
+                message = "This `script` would never run, since the model is not scripted."
+                self.context.error("unused-script", message, span, 'Write `name = "scripted"`, or remove it.')
 
     def _place(self, stage: Stage) -> _Place:
         return _Place(stage, self.kinds.get(stage.name))
@@ -175,7 +184,7 @@ class Setups:
             elif place is not None and place.kind is not None:
                 place.kind.check_name(name, span)
         except Problem:
-            self._misspelt.add(owner)
+            self._unknown.add(name)
             raise
 
     def _given(self, path: str, setting: Setting) -> Given | None:
@@ -248,15 +257,13 @@ class Setups:
 
     def _check_environment(self, kind: Kind, settings: Layer) -> None:
         for name, declared in kind.settings.items():
-            if declared.required and name not in settings and ENVIRONMENT not in self._misspelt:
+            if declared.required and name not in settings and not closest(name, self._unknown):
                 self.context.report(missing_setting(kind.block, name))
-        if not self._top.unknown:
+        if not self._top.misspells("model"):
             with self.context.reporting():
                 kind.check_roles(self._callable_roles(), settings)
 
     def _check_model(self, block: Block, settings: Layer, values: Mapping[str, list[JsonValue]]) -> None:
-        if block.name is not None and block.name.name in self._misspelt:
-            return
         needs = {
             "name": "",
             "max_tokens": "A cap can only hold if every reply has a limit: `max_tokens = 1024`.",
@@ -268,12 +275,17 @@ class Setups:
                 "price": PRICE_HINT,
             }
         for name, hint in needs.items():
-            if name not in settings:
+            if name not in settings and not closest(name, self._unknown, cutoff=0.75):
                 self.context.report(missing_setting(block, name, hint))
+        if "script" in settings:
+            span = settings["script"].name.span
+            self._scripts_run[span] = self._scripts_run.get(span) or SCRIPTED in names or not names
         with self.context.reporting():
             self._check_price(block, settings, values, [name for name in names if name != SCRIPTED])
         givens = {name: self._givens.get(setting.span.start) for name, setting in settings.items()}
-        models.check_credentials({name: given for name, given in givens.items() if given is not None})
+        models.check_credentials(
+            self.context, {name: given for name, given in givens.items() if given is not None}
+        )
 
     def _check_price(
         self, block: Block, settings: Layer, values: Mapping[str, list[JsonValue]], names: Sequence[str]
