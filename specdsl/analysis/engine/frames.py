@@ -16,6 +16,7 @@ from specdsl.plan.expressions import Apply, Column, Constant, Expr, ExprType
 from specdsl.readers.cells import parse_cell
 
 TASK_FIELD = "task."
+COUNTED = "#counted"  # a column that no spec can spell
 EPISODE_KEYS = frozenset({"episode", "stage", "arm", "task", "seed"})
 
 
@@ -91,13 +92,16 @@ class Frame(ABC):
 
 
 class EpisodeFrame(Frame):
-    """Episodes' keys and task fields, and whatever `values` adds to each."""
+    """Episodes' keys and task fields, and whatever `values` adds by row and `whole` by column."""
 
     def __init__(
-        self, episodes: Sequence[Episode], values: Sequence[Row] = (), statuses: Sequence[str] = ()
+        self,
+        episodes: Sequence[Episode],
+        values: Sequence[Row] = (),
+        whole: Mapping[str, Sequence[Any]] | None = None,
     ) -> None:
         super().__init__(len(episodes))
-        self.episodes, self.values, self.statuses = episodes, values, statuses
+        self.episodes, self.values, self.whole = episodes, values, whole or {}
 
     def cells(self, name: str) -> Sequence[Any]:
         if name in EPISODE_KEYS:
@@ -107,8 +111,8 @@ class EpisodeFrame(Frame):
         if name.startswith(TASK_FIELD):
             field = name.removeprefix(TASK_FIELD)
             return [_unless_blank(episode.task.fields.get(field)) for episode in self.episodes]
-        if name == "status" and self.statuses:
-            return self.statuses
+        if name in self.whole:
+            return self.whole[name]
         if not self.values:
             return [episode.key(name) for episode in self.episodes]
         return [

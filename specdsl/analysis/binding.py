@@ -1,0 +1,138 @@
+"""Whether some result of the remaining episodes could still satisfy a binding rule.
+
+Each aggregate of the rule is three tallies: its true, false and unknown rows. The rule is a choice among sets of
+linear bounds on those tallies, and each row adds one of a few vectors to them, so the question is a small
+integer program. Where the possibilities cannot be listed they are overstated, so a stage never stops too soon.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from itertools import chain, product
+
+import numpy as np
+
+from specdsl.analysis.completions import FALSE, TRUE, UNKNOWN, RowKind, row_kinds
+from specdsl.analysis.engine.frames import SourceFrame
+from specdsl.analysis.engine.operators import apply
+from specdsl.analysis.engine.scope import outermost
+from specdsl.analysis.engine.values import TOLERANCE, Ints, Values
+from specdsl.analysis.estimates import Estimates
+from specdsl.plan.expressions import Aggregate, Apply, Expr
+from specdsl.plan.rules import Rule
+
+_MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "==": "==", "!=": "!="}
+_NEGATED = {"<": ">=", "<=": ">", ">": "<=", ">=": "<", "==": "!=", "!=": "=="}
+
+
+@dataclass(frozen=True)
+class _Bound:
+    weights: Ints  # for each tally
+    least: int
+
+
+_Ways = list[list[_Bound]]  # it is enough that all the bounds of one way hold
+
+
+def can_be_satisfied(estimates: Estimates, rule: Rule) -> bool:
+    """A grouped rule can be, while any one of its groups can."""
+    criteria = [*rule.assume.values(), *rule.require.values()]
+    atoms = list(dict.fromkeys(n for c in criteria for n in outermost(c) if isinstance(n, Aggregate)))
+    groups = row_kinds(estimates, rule, atoms)
+    if groups is None:
+        return True
+    for kinds in groups:
+        translator = _Translator(atoms, max(1, sum(kind.rows for kind in kinds)))
+        if any(_feasible(way, kinds) for way in _all_of([translator.ways(c, True) for c in criteria])):
+            return True
+    return False
+
+
+def _all_of(parts: Sequence[_Ways]) -> Iterator[list[_Bound]]:
+    return (list(chain.from_iterable(choice)) for choice in product(*parts))
+
+
+@dataclass(frozen=True)
+class _Translator:
+    atoms: Sequence[Aggregate]
+    most_rows: int
+
+    def bound(self, atom: Aggregate, least: int, true: int = 0, false: int = 0, unknown: int = 0) -> _Bound:
+        weights = np.zeros((len(self.atoms), 3), dtype=np.intp)
+        weights[self.atoms.index(atom), [TRUE, FALSE, UNKNOWN]] = true, false, unknown
+        return _Bound(weights.ravel(), least)
+
+    def ways(self, expr: Expr, wanted: bool) -> _Ways:
+        if isinstance(expr, Aggregate):
+            true, false = int(wanted), int(not wanted)
+            one = self.bound(expr, 1, true, false)
+            if wanted == (expr.function == "any"):
+                return [[one]]
+            return [[one, self.bound(expr, 0, -false, -true, -1)]]
+        assert isinstance(expr, Apply)
+        if expr.function == "not":
+            return self.ways(expr.arguments[0], not wanted)
+        if expr.function in ("and", "or"):
+            parts = [self.ways(part, wanted) for part in expr.arguments]
+            return list(_all_of(parts) if wanted == (expr.function == "and") else chain.from_iterable(parts))
+        comparison, (atom, bar) = expr.function if wanted else _NEGATED[expr.function], expr.arguments
+        if not isinstance(atom, Aggregate):
+            comparison, atom, bar = _MIRRORED[comparison], bar, atom
+        assert isinstance(atom, Aggregate)
+        return self._compared(atom, comparison, float(SourceFrame("", [{}]).evaluate(bar).data[0]))
+
+    def _compared(self, atom: Aggregate, comparison: str, bar: float) -> _Ways:
+        if atom.function in ("any", "all"):
+            node = Apply(type="bool", function=comparison, arguments=())
+            holds = apply(node, [Values(np.array([0.0, 1.0])), Values(np.full(2, bar))]).true
+            return [way for truth in (False, True) if holds[int(truth)] for way in self.ways(atom, truth)]
+        defined = [self.bound(atom, 0, unknown=-1)]
+        if atom.function == "mean":
+            defined.append(self.bound(atom, 1, true=1, false=1))
+        choices = {"==": [["<=", ">="]], "!=": [["<"], [">"]]}.get(comparison, [[comparison]])
+        return [[*defined, *(self._one_sided(atom, side, bar) for side in sides)] for sides in choices]
+
+    def _one_sided(self, atom: Aggregate, comparison: str, bar: float) -> _Bound:
+        """The bar becomes the nearest value that the aggregate can take, which makes the bound whole numbers."""
+        is_mean, sign = atom.function == "mean", 1 if ">" in comparison else -1
+        ceiling = 2 if is_mean else self.most_rows + 1
+        bar = min(max(bar, -1), ceiling)
+        nearest = Fraction(bar).limit_denominator(self.most_rows if is_mean else 1)
+        on_it = math.isclose(nearest, bar, rel_tol=TOLERANCE, abs_tol=TOLERANCE)
+        strict = int("=" not in comparison if on_it else sign * (bar - nearest) > 0)
+        p, q = nearest.as_integer_ratio()
+        if is_mean:
+            return self.bound(atom, strict, true=sign * (q - p), false=-sign * p)
+        return self.bound(atom, sign * p + strict, true=sign)
+
+
+def _feasible(bounds: Sequence[_Bound], kinds: Sequence[RowKind]) -> bool:
+    least = np.array([bound.least for bound in bounds])
+    if not kinds or not bounds:
+        return bool((least <= 0).all())
+    weights = np.array([bound.weights for bound in bounds])
+    gains = [kind.options @ weights.T for kind in kinds]  # by option, then bound
+    best = sum(kind.rows * gain.max(axis=0) for kind, gain in zip(kinds, gains, strict=True))
+    if (best < least).any():
+        return False
+    # Usually the rows can all do what suits one bound best. The solver is for rules that need a mixture.
+    for bound in range(len(bounds)):
+        choices = (gain[np.lexsort((gain.sum(axis=1), gain[:, bound]))[-1]] for gain in gains)
+        if (sum(kind.rows * choice for kind, choice in zip(kinds, choices, strict=True)) >= least).all():
+            return True
+    return _solvable(gains, [kind.rows for kind in kinds], least)
+
+
+def _solvable(gains: Sequence[Ints], rows: Sequence[int], least: Ints) -> bool:
+    from scipy.optimize import LinearConstraint, milp
+
+    every = np.concatenate(gains).T.astype(np.float64)
+    membership = np.repeat(np.eye(len(gains)), [len(gain) for gain in gains], axis=1)
+    constraints = [LinearConstraint(every, lb=least), LinearConstraint(membership, lb=rows, ub=rows)]
+    infeasible = 2
+    size = every.shape[1]
+    return (
+        milp(np.zeros(size), integrality=np.ones(size, dtype=np.intp), constraints=constraints).status
+        != infeasible
+    )

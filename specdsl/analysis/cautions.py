@@ -1,0 +1,67 @@
+"""Warnings for a verdict's reader: results that are less firm than they look."""
+
+from collections.abc import Iterator, Mapping
+
+from specdsl.analysis.estimates import Estimates
+from specdsl.analysis.exclusions import exclusion_cautions
+from specdsl.analysis.results import Caution, RuleResult
+from specdsl.analysis.rules import COMPARISONS, criteria_of
+from specdsl.plan.expressions import Apply, Constant, Expr, Result, walk
+from specdsl.plan.rules import Rule
+from specdsl.plan.spelling import spell
+
+
+def find_cautions(estimates: Estimates, claims: Mapping[str, RuleResult]) -> Iterator[Caution]:
+    analysis = estimates.analysis
+    for name in analysis.estimates:
+        yield from _zero_width(estimates, name)
+    for name, rule in (*analysis.gates.items(), *analysis.claims.items()):
+        yield from dict.fromkeys(_near_bars(estimates, name, rule))
+    for name, result in claims.items():
+        yield from exclusion_cautions(estimates, name, result)
+
+
+def _zero_width(estimates: Estimates, name: str) -> Iterator[Caution]:
+    worked = estimates.worked(name)
+    if flat := [group for group, figures in enumerate(worked.figures) if figures.zero_width]:
+        others = f" and {len(flat) - 1} more of its groups" if len(flat) > 1 else ""
+        yield Caution(
+            "zero-width",
+            name,
+            f"The interval of `{name}` has zero width{worked.scope.groups.describe(flat[0])}{others}. The data show "
+            "no variation, which is not certainty, so rules read its bounds as undefined.",
+        )
+
+
+def _near_bars(estimates: Estimates, name: str, rule: Rule) -> Iterator[Caution]:
+    for _, _, criterion in criteria_of(rule):
+        for node in walk(criterion):
+            if isinstance(node, Apply) and node.function in COMPARISONS:
+                for read, bar in (node.arguments, node.arguments[::-1]):
+                    if isinstance(bar, Constant) and bar.type != "text":
+                        yield from _near_bar(estimates, name, read, bar)
+
+
+def _near_bar(estimates: Estimates, rule: str, read: Expr, bar: Constant) -> Iterator[Caution]:
+    wanted: list[Expr] = []
+    if isinstance(read, Apply) and read.function == "index":
+        read, *wanted = read.arguments
+    if not isinstance(read, Result) or read.field not in ("lower", "upper"):
+        return
+    worked = estimates.worked(read.estimate)
+    key = [
+        part.value if part.type == "text" else float(part.value)
+        for part in wanted
+        if isinstance(part, Constant)
+    ]
+    for group, (figures, spread) in enumerate(zip(worked.figures, worked.spreads, strict=True)):
+        if spread.noise is None or figures.zero_width or not all(level in figures.key for level in key):
+            continue
+        low, high = spread.noise[read.field == "upper"]
+        if low < high and low <= float(bar.value) <= high:
+            yield Caution(
+                "bootstrap-noise",
+                rule,
+                f"`{spell(read)}`{worked.scope.groups.describe(group)} is {getattr(figures, read.field):.4g}, within "
+                f"bootstrap noise of its bar, {spell(bar)}. Another seed could put it anywhere from {low:.4g} to {high:.4g}.",
+            )

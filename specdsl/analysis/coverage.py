@@ -1,0 +1,175 @@
+"""`min_counted`: whether enough of the planned episodes that a rule reads did count."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+
+import numpy as np
+
+from specdsl.analysis.engine.dataset import Dataset
+from specdsl.analysis.engine.evaluator import at, is_fixed
+from specdsl.analysis.engine.frames import COUNTED, PairFrame, QualifiedFrame
+from specdsl.analysis.engine.labels import Labels, join, label, numbered
+from specdsl.analysis.engine.operators import as_truths
+from specdsl.analysis.engine.scope import Rows, Scope, conjuncts, outermost, qualifier_of
+from specdsl.analysis.engine.selection import row_aggregates
+from specdsl.analysis.engine.values import Mask, Values
+from specdsl.analysis.results import Coverage
+from specdsl.plan.analysis import LaterSource, Selection, SqlSource
+from specdsl.plan.expressions import Column, Expr, Key, children
+
+_RUN_TABLES = re.compile(r"\b(episodes|attempts|calls|steps)\b", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Reader:
+    """A rule's own selection, or that of an estimate behind it."""
+
+    selection: Selection
+    by: Sequence[Key]
+    exprs: Sequence[Expr]
+    pooled: bool
+    scope: Scope
+
+
+@dataclass(frozen=True)
+class Verdict:
+    coverage: tuple[Coverage, ...]
+    shortfall: str | None
+
+
+def check(
+    dataset: Dataset, readers: Sequence[Reader], rule: Scope, least: Decimal, before: str | None
+) -> list[Verdict]:
+    """For each of the rule's groups. A gate passes the stage that it opens as `before`: it cannot read that one."""
+    whole: list[list[Mask]] = [[] for _ in range(len(rule))]
+    picked: list[list[Mask]] = [[] for _ in range(len(rule))]
+    for reader in readers:
+        stages = dataset.in_stages(_stages_read(dataset, reader.selection, before))
+        subsets = [stages & subset for subset in _subsets(dataset, reader)]
+        cells = _whole_cells(dataset, np.logical_or.reduce(subsets))
+        for group, own in enumerate(_of_each_group(dataset, reader, rule)):
+            whole[group].append(cells & own)
+            picked[group] += [subset & own for subset in subsets]
+    return [_judge(dataset, *masks, least) for masks in zip(whole, picked, strict=True)]
+
+
+def _stages_read(dataset: Dataset, selection: Selection, before: str | None) -> Sequence[str]:
+    if selection.source is None or selection.stages:
+        return selection.stages
+    source = dataset.plan.analysis.sources[selection.source]
+    if not (
+        isinstance(source, LaterSource)
+        or (isinstance(source, SqlSource) and _RUN_TABLES.search(source.query))
+    ):
+        return ()
+    names = [stage.name for stage in dataset.plan.design.stages]
+    earlier = names[: names.index(before)] if before in names else names
+    return [name for name in earlier if name in dataset.begun] or earlier
+
+
+def _subsets(dataset: Dataset, reader: Reader) -> Iterator[Mask]:
+    """The planned episodes that each of a block's aggregates would see, as far as their keys tell."""
+    selection, scope = reader.selection, reader.scope
+    frame = QualifiedFrame(dataset.frame, selection.across)
+    everything = np.arange(frame.size)
+    episodes = Rows(frame=frame, index=everything, group=np.zeros_like(everything))
+
+    def kept(where: Expr | None, sides: Sequence[str]) -> Mask:
+        mask = (
+            np.logical_or.reduce([frame.belongs_to(side).true for side in sides])
+            if sides
+            else everything >= 0
+        )
+        for part in conjuncts(where):
+            if is_fixed(part, scope) and all(node.node != "result" for node in outermost(part)):
+                mask = mask & ~as_truths(at(part, episodes, scope)).false
+        return np.asarray(mask)
+
+    block = kept(selection.where, selection.qualifiers if selection.pair or not reader.pooled else ())
+    nodes = list(row_aggregates(reader.exprs, scope))
+    for node in nodes:
+        side = None if selection.pair else qualifier_of(*children(node))
+        yield block & kept(node.where, [] if side is None else [side])
+    if not nodes:
+        yield block
+
+
+def _whole_cells(dataset: Dataset, read: Mask) -> Mask:
+    """Every episode of each arm and stage in which one is read."""
+    return np.isin(dataset.cell_numbers, dataset.cell_numbers[read])
+
+
+def _of_each_group(dataset: Dataset, reader: Reader, rule: Scope) -> Iterator[Mask]:
+    """A grouped rule reads, for each group, only the episodes that have its keys."""
+    ours: list[Labels] = [numbered(np.zeros(len(rule), dtype=np.intp), 1)]
+    theirs: list[Labels] = [numbered(np.zeros(dataset.frame.size, dtype=np.intp), 1)]
+    for key in reader.by:
+        plain = (
+            all(node.node != "result" for node in outermost(key.value)) and qualifier_of(key.value) is None
+        )
+        if key.name in rule.groups.keys and plain and is_fixed(key.value, reader.scope):
+            ours.append(rule.groups.keys[key.name])
+            theirs.append(label(dataset.frame.evaluate(key.value), key.value.type, {}))
+    groups, episodes = join(ours, theirs)
+    edges = np.searchsorted(groups, np.arange(len(rule) + 1))
+    for group in range(len(rule)):
+        mask = np.zeros(dataset.frame.size, dtype=bool)
+        mask[episodes[edges[group] : edges[group + 1]]] = True
+        yield mask
+
+
+def _tally(dataset: Dataset, read: Mask, least: Decimal) -> list[Coverage]:
+    planned = np.bincount(dataset.cell_numbers[read], minlength=len(dataset.cells))
+    counted = np.bincount(dataset.cell_numbers[read & dataset.counted], minlength=len(dataset.cells))
+    return [
+        Coverage(
+            stage,
+            arm,
+            total,
+            found,
+            stage in dataset.begun and found >= least * total and not found == 1 < total,
+        )
+        for (stage, arm), total, found in zip(dataset.cells, planned.tolist(), counted.tolist(), strict=True)
+        if total
+    ]
+
+
+def _judge(dataset: Dataset, whole: Sequence[Mask], picked: Sequence[Mask], least: Decimal) -> Verdict:
+    if not whole:
+        return Verdict((), None)
+    coverage = tuple(_tally(dataset, np.logical_or.reduce(whole), least))
+    short = [(cell, "planned episodes") for cell in coverage if not cell.enough] or [
+        (cell, "planned episodes that its filters keep")
+        for mask in picked
+        for cell in _tally(dataset, mask, least)
+        if not cell.enough
+    ]
+    return Verdict(coverage, _explain(dataset, *short[0], least) if short else None)
+
+
+def _explain(dataset: Dataset, cell: Coverage, what: str, least: Decimal) -> str:
+    if cell.stage not in dataset.begun:
+        return f"no episode of stage `{cell.stage}` ran"
+    found = f"{cell.counted} of the {cell.planned} {what} count in arm `{cell.arm}` of stage `{cell.stage}`"
+    if cell.counted >= least * cell.planned:
+        return f"only {found}, and one survivor carries no claim"
+    return f"only {found}, and `min_counted` is {float(least) * 100:g}%"
+
+
+def lone_survivors(scope: Scope, selection: Selection, by: Sequence[Key]) -> Values:
+    """Unknown for each planned group that is down to one pair or episode, which arms' shares would not show."""
+    sound = Values(np.zeros(len(scope)))
+    if selection.rows != "counted" or not all(map(scope.layout.is_planned, by)) or not (by or selection.pair):
+        return sound
+    if (planned := scope.planned()) is None:
+        return sound
+    sides = planned.frame.sides if isinstance(planned.frame, PairFrame) else [None]
+    counts = [planned.frame.column(Column(type="bool", name=COUNTED, qualifier=side)).true for side in sides]
+    survivors = planned.group[np.logical_and.reduce(counts)[planned.index]] if counts else planned.group
+    lone = (np.bincount(survivors, minlength=len(scope)) == 1) & (
+        np.bincount(planned.group, minlength=len(scope)) > 1
+    )
+    unit = "pair" if selection.pair else "episode"
+    return sound.voided(lone, f"only one planned {unit} counts, and one survivor carries no claim")

@@ -1,0 +1,183 @@
+"""A run's rows with `missing` applied: which episodes count, and the tables that selections read."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import pairwise
+
+import numpy as np
+
+from specdsl.analysis.data import EpisodeRow, Row, RunData
+from specdsl.analysis.engine.frames import (
+    COUNTED,
+    EPISODE_KEYS,
+    TASK_FIELD,
+    DetailFrame,
+    EpisodeFrame,
+    Frame,
+    SourceFrame,
+)
+from specdsl.analysis.engine.labels import Order, join, label
+from specdsl.analysis.engine.operators import as_truths
+from specdsl.analysis.engine.scope import Layout
+from specdsl.analysis.engine.values import Ints, Mask, as_text
+from specdsl.plan.analysis import LaterSource, RowChoice, Treatment
+from specdsl.plan.base import Level
+from specdsl.plan.design import Stage
+from specdsl.plan.episodes import Status
+from specdsl.plan.expressions import Column
+from specdsl.plan.model import Plan
+
+OPEN_STATUSES = ("not_run", "running")
+
+
+class Dataset:
+    def __init__(self, plan: Plan, data: RunData) -> None:
+        self.plan, self.data = plan, data
+        missing = plan.analysis.missing
+        self._treatments: dict[str, Treatment] = {"error": missing.error, "limit": missing.limit}
+        self.episodes = [row.episode for row in data.episodes]
+        self.statuses = self._validated([row.status for row in data.episodes])
+        counting = {
+            "finished",
+            *(name for name, rule in self._treatments.items() if rule.action != "exclude"),
+        }
+        self.counted = self.with_status(*counting)
+        self.frame = EpisodeFrame(
+            self.episodes, self._values(), {"status": self.statuses, COUNTED: self.counted.tolist()}
+        )
+        self._tables: dict[tuple[str, str | None], Frame] = {}
+        self._layouts: dict[tuple[str, ...], Layout] = {}
+
+    def _action(self, status: Status) -> str:
+        if status in self._treatments:
+            return self._treatments[status].action
+        return "keep" if status == "finished" else "exclude"
+
+    def _validated(self, statuses: list[Status]) -> list[Status]:
+        if (valid := self.plan.analysis.missing.valid) is None:
+            return statuses
+        reported = EpisodeFrame(
+            self.episodes, [row.values for row in self.data.episodes], {"status": statuses}
+        )
+        verdicts = as_truths(reported.evaluate(valid))
+        # A scored episode seldom reports enough to show that it was valid. Striking it would drop a failure.
+        struck = {
+            "keep": ~verdicts.true,
+            "score": verdicts.false,
+            "exclude": np.zeros(len(statuses), dtype=bool),
+        }
+        return ["invalid" if struck[self._action(status)][i] else status for i, status in enumerate(statuses)]
+
+    def _values(self) -> list[Row]:
+        scored = {name: rule.scores for name, rule in self._treatments.items() if rule.action == "score"}
+        blank = dict.fromkeys(self.plan.design.measures)
+        return [
+            {**row.values, **blank, **scored[status]} if status in scored else row.values
+            for row, status in zip(self.data.episodes, self.statuses, strict=True)
+        ]
+
+    @cached_property
+    def cells(self) -> list[tuple[str, str]]:
+        """Each stage and arm that has an episode."""
+        return list(dict.fromkeys((episode.stage, episode.arm) for episode in self.episodes))
+
+    @cached_property
+    def cell_numbers(self) -> Ints:
+        numbers = {cell: number for number, cell in enumerate(self.cells)}
+        return np.array([numbers[episode.stage, episode.arm] for episode in self.episodes], dtype=np.intp)
+
+    @cached_property
+    def begun(self) -> set[str]:
+        return {row.episode.stage for row in self.data.episodes if row.status != "not_run"}
+
+    def with_status(self, *wanted: str) -> Mask:
+        return np.array([status in wanted for status in self.statuses], dtype=bool)
+
+    def chosen(self, rows: RowChoice) -> Mask:
+        if rows == "counted":
+            return self.counted
+        return ~self.with_status(*{"planned": (), "ended": OPEN_STATUSES, "live": ("not_run",)}[rows])
+
+    def in_stages(self, stages: Sequence[str]) -> Mask:
+        return np.array([stage in stages for stage, _ in self.cells], dtype=bool)[self.cell_numbers]
+
+    def table(self, table: str, source: str | None) -> Frame:
+        if (table, source) not in self._tables:
+            self._tables[table, source] = self._build(table, source)
+        return self._tables[table, source]
+
+    def _build(self, table: str, source: str | None) -> Frame:
+        if table == "episodes":
+            return self.frame
+        if source is None:
+            parts = [_details(row, table) for row in self.data.episodes]
+            owners = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
+            return DetailFrame(self.frame, owners, [row for part in parts for row in part], f"a {table[:-1]}")
+        given = self.data.sources.get(source)
+        rows = SourceFrame(source, () if given is None else given.rows)
+        declared = self.plan.analysis.sources[source]
+        return self._joined(rows, declared.key) if isinstance(declared, LaterSource) else rows
+
+    def _joined(self, labels: SourceFrame, key: Sequence[str]) -> DetailFrame:
+        """Each episode with its labels. One that has none keeps a row, on which they are unknown."""
+        columns = [Column(type="text" if self._is_text(name) else "number", name=name) for name in key]
+        ours, theirs = ([label(side.column(c), c.type, {}) for c in columns] for side in (self.frame, labels))
+        owners, found = join(ours, theirs)
+        own = [{name: cell for name, cell in row.items() if name not in key} for row in labels.rows]
+        unlabelled = np.setdiff1d(np.arange(self.frame.size), owners)
+        rows = [*(own[place] for place in found.tolist()), *([{}] * len(unlabelled))]
+        owners = np.concatenate([owners, unlabelled])
+        order = np.argsort(owners, kind="stable")
+        in_order = [rows[place] for place in order.tolist()]
+        return DetailFrame(self.frame, owners[order], in_order, f"the `{labels.name}` labels")
+
+    def _is_text(self, name: str) -> bool:
+        return any(isinstance(cell, str | bool) for cell in self.frame.cells(name))
+
+    def why_unavailable(self, source: str) -> str | None:
+        given = self.data.sources.get(source)
+        return f"source `{source}` has not been read" if given is None else given.unavailable
+
+    @cached_property
+    def _key_names(self) -> frozenset[str]:
+        stages = self.plan.design.stages
+        lets = (name for stage in stages for batch in stage.schedule.batches for name in batch.lets)
+        return EPISODE_KEYS | {*lets, *(name for stage in stages for name in stage.factors)}
+
+    def is_key(self, name: str) -> bool:
+        return name in self._key_names or name.startswith(TASK_FIELD)
+
+    def layout(self, names: tuple[str, ...]) -> Layout:
+        """For the named stages; with none, for all."""
+        if names not in self._layouts:
+            stages = [stage for stage in self.plan.design.stages if stage.name in names or not names]
+            orders = _orders(stages)
+            tasks = {task.id: task for stage in stages for task in stage.tasks}
+            self._layouts[names] = Layout(orders, frozenset(orders) - {"task"}, self.is_key, tasks)
+        return self._layouts[names]
+
+
+def _details(row: EpisodeRow, table: str) -> Sequence[Row]:
+    return row.calls if table == "calls" else row.steps
+
+
+def _orders(stages: Sequence[Stage]) -> dict[str, Order]:
+    listed: dict[str, list[Sequence[Level]]] = {
+        "stage": [[stage.name for stage in stages]],
+        "arm": [stage.arms for stage in stages],
+        "seed": [stage.seeds for stage in stages],
+        "task": [[task.id for task in stage.tasks] for stage in stages],
+    }
+    for stage in stages:
+        for name, factor in stage.factors.items():
+            listed.setdefault(name, []).append(factor.levels)
+    return {name: _merged(lists) for name, lists in listed.items()}
+
+
+def _merged(lists: Sequence[Sequence[Level]]) -> Order:
+    """Several stages' levels as first met, except that rising numbers stay rising."""
+    levels = list(dict.fromkeys(level for given in lists for level in given))
+    numeric = not any(isinstance(level, str) for level in levels)
+    if numeric and all(float(a) < float(b) for given in lists for a, b in pairwise(given)):
+        levels.sort()
+    return {as_text(level): place for place, level in enumerate(levels)}

@@ -1,0 +1,350 @@
+"""Evaluates a typed expression for every group of a scope at once."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from specdsl.analysis.engine import curves
+from specdsl.analysis.engine.frames import TASK_FIELD, QualifiedFrame, constant, read_cells
+from specdsl.analysis.engine.grouping import Grouping, P, Splitter, first_unknown, split
+from specdsl.analysis.engine.labels import (
+    Labels,
+    concatenate,
+    distinct,
+    find,
+    first_of_each,
+    join,
+    label,
+    numbered,
+)
+from specdsl.analysis.engine.operators import apply, as_truths, equal
+from specdsl.analysis.engine.reducers import REDUCERS, Groups
+from specdsl.analysis.engine.scope import (
+    COPY,
+    Entries,
+    Place,
+    Rows,
+    Scope,
+    Series,
+    conjuncts,
+    outermost,
+    qualifier_of,
+)
+from specdsl.analysis.engine.values import Floats, Values, as_numbers, objects, unknowns
+from specdsl.plan.expressions import Aggregate, Apply, Column, Constant, Expr, Key, Reading, Result
+from specdsl.plan.spelling import spell
+
+_OF_A_SERIES = ("index", "max_rise", "max_drop", "crossing")
+
+
+@dataclass(frozen=True)
+class Sample:
+    """What an aggregate, interval or test is taken over."""
+
+    groups: Entries
+    items: Place
+    columns: Sequence[Values]
+
+    def gaps(self) -> Values:
+        """Unknown for each item that has an unknown input, or may not belong."""
+        return Values(np.zeros(len(self.items))).needing(self.items.doubt, *self.columns)
+
+    def soundness(self) -> Values:
+        """Unknown for each group with such an item."""
+        gaps, count = self.gaps(), len(self.groups)
+        if gaps.why is None:
+            return Values(np.zeros(count)).needing(self.groups.doubt)
+        return first_unknown(gaps.unknown, gaps.why, self.items.group, count).needing(self.groups.doubt)
+
+
+def evaluate(expr: Expr, scope: Scope) -> Series:
+    entries = _entries_of([expr], scope)
+    return Series(entries, at(expr, entries, scope))
+
+
+def at(expr: Expr, place: Place, scope: Scope) -> Values:
+    """The expression's value for each row or entry."""
+    if isinstance(place, Rows) and _is_row_value(expr):
+        return place.frame.evaluate(expr).take(place.index)
+    if isinstance(expr, Constant):
+        return constant(expr, len(place))
+    if isinstance(expr, Reading):
+        return _reading(expr, scope).take(np.zeros(len(place), dtype=np.intp))
+    if isinstance(expr, Column):
+        assert isinstance(place, Entries)
+        return _key_column(expr, place, scope)
+    if isinstance(expr, Apply) and expr.function not in _OF_A_SERIES:
+        return apply(expr, [at(argument, place, scope) for argument in expr.arguments])
+    series = _leaf(expr, scope)
+    if not series.entries.keys:
+        return series.values.take(place.group)
+    assert isinstance(place, Entries)
+    if place is series.entries:
+        return series.values
+    names = list(series.entries.keys)
+    found = find(_columns(place, names, scope), _columns(series.entries, names, scope))
+    missing = np.full(len(place), f"`{spell(expr)}` has no value", dtype=object)
+    if scope.within_clusters is None:
+        missing[found < 0] += objects([place.describe(entry) for entry in np.flatnonzero(found < 0)])
+    return series.values.look_up(found, missing)
+
+
+def is_series(expr: Expr, scope: Scope) -> bool:
+    if isinstance(expr, Result):
+        return not set(scope.context.free_keys(expr)) <= set(scope.groups.keys)
+    if isinstance(expr, Apply):
+        return expr.function not in _OF_A_SERIES and any(is_series(part, scope) for part in expr.arguments)
+    return isinstance(expr, Aggregate) and bool(expr.by)
+
+
+def is_fixed(expr: Expr, scope: Scope) -> bool:
+    """Whether a planned episode has a value for it before it runs."""
+    return not is_series(expr, scope) and all(
+        scope.layout.fixed(node.name) if isinstance(node, Column) else not isinstance(node, Aggregate)
+        for node in outermost(expr)
+    )
+
+
+def _is_row_value(expr: Expr) -> bool:
+    return all(isinstance(node, Apply | Column | Constant) for node in outermost(expr))
+
+
+def _leaves(expr: Expr) -> Iterator[Expr]:
+    if isinstance(expr, Apply) and expr.function not in _OF_A_SERIES:
+        for argument in expr.arguments:
+            yield from _leaves(argument)
+    elif isinstance(expr, Apply | Aggregate | Result):
+        yield expr
+
+
+def _leaf(expr: Expr, scope: Scope) -> Series:
+    if id(expr) not in scope.known:
+        if isinstance(expr, Aggregate):
+            series = _aggregate(expr, scope)
+        elif isinstance(expr, Result):
+            series = _result(expr, scope)
+        else:
+            assert isinstance(expr, Apply)
+            series = Series(scope.scalars(), (_index if expr.function == "index" else _curve)(expr, scope))
+        scope.known[id(expr)] = expr, series
+    return scope.known[id(expr)][1]
+
+
+def _columns(entries: Entries, names: Sequence[str], scope: Scope) -> list[Labels]:
+    return [numbered(entries.group, len(scope)), *(entries.keys[name] for name in names)]
+
+
+def _entries_of(exprs: Sequence[Expr], scope: Scope) -> Entries:
+    """Every key that one of the series has: a key that another lacks is undefined there, not dropped."""
+    parts = [_leaf(leaf, scope).entries for expr in exprs for leaf in _leaves(expr)]
+    names = list(max((part.keys for part in parts), key=len, default=()))
+    if not names:
+        return scope.scalars()
+    widest = [part for part in parts if len(part.keys) == len(names)]
+    if len(widest) == 1:
+        return widest[0]
+    group, *keys = map(concatenate, zip(*(_columns(part, names, scope) for part in widest), strict=True))
+    every = Entries(group=group.codes, keys=dict(zip(names, keys, strict=True)))
+    return every.take(distinct([group, *keys])[1])
+
+
+def _key_column(column: Column, entries: Entries, scope: Scope) -> Values:
+    name = "task" if column.name.startswith(TASK_FIELD) else column.name
+    keys = {**scope.groups.take(entries.group).keys, **entries.keys}
+    labels = keys.get(column.name) or keys.get(name)
+    if labels is None:
+        return unknowns(len(entries), f"`{column.name}` has no single value here")
+    levels: Sequence[Any] = labels.levels
+    if column.name not in keys and column.name != "task.id":
+        tasks = [scope.layout.tasks.get(level) for level in levels]
+        levels = [task and task.fields.get(column.name.removeprefix(TASK_FIELD)) for task in tasks]
+    return read_cells(levels, column, lambda _: "for a group").take(labels.codes)
+
+
+def _reading(node: Reading, scope: Scope) -> Values:
+    found: Any = scope.context.readings.get(node.probe, {}).get(node.moment)
+    if found is None:
+        return unknowns(1, f"probe `{node.probe}` has no `{node.moment}` reading yet")
+    for name in node.path:
+        found = found.get(name) if isinstance(found, dict) else None
+    return read_cells([found], Column(type=node.type, name=spell(node)), lambda _: "in the probe's output")
+
+
+def _result(node: Result, scope: Scope) -> Series:
+    """An estimate's groups within each of the scope's, less the keys that the scope fixes."""
+    entries, values = (series := scope.context.result(node)).entries, series.values
+    bound = [name for name in entries.keys if name in scope.groups.keys]
+    ours, theirs = (
+        [numbered(np.zeros(len(side), dtype=np.intp), 1), *(side.keys[name] for name in bound)]
+        for side in (scope.groups, entries)
+    )
+    if len(bound) == len(entries.keys):
+        return Series(
+            scope.scalars(), values.look_up(find(ours, theirs), f"`{node.estimate}` has no such group")
+        )
+    group, entry = join(ours, theirs)
+    free = {name: key.take(entry) for name, key in entries.keys.items() if name not in bound}
+    return Series(Entries(group=group, keys=free), values.take(entry))
+
+
+def _index(node: Apply, scope: Scope) -> Values:
+    series = evaluate(node.arguments[0], scope)
+    hit = np.ones(len(series.entries), dtype=bool)
+    names = [name for name in series.entries.keys if name != COPY]
+    for name, wanted in zip(names, node.arguments[1:], strict=True):
+        keys = _key_column(Column(type=wanted.type, name=name), series.entries, scope)
+        hit &= equal(keys, at(wanted, series.entries, scope)).true
+    first = first_of_each(series.entries.group[hit], len(scope))
+    return series.values.take(hit).look_up(first, f"`{spell(node)}` names a group that has no rows")
+
+
+def _curve(node: Apply, scope: Scope) -> Values:
+    taken = sample(node.arguments[:1], scope)
+    assert isinstance(taken.items, Entries)
+    if node.function == "crossing":
+        key = Column(type="number", name=next(iter(taken.items.keys)))
+        taken = replace(taken, columns=[*taken.columns, _key_column(key, taken.items, scope)])
+    group = taken.items.group
+    matrices = [curves.as_matrix(as_numbers(column).data, group, len(scope)) for column in taken.columns]
+    if node.function == "crossing":
+        heights = at(node.arguments[1], scope.scalars(), scope)
+        found = curves.crossing(matrices[0], matrices[1], heights.data)
+        never = f"`{spell(node.arguments[0])}` never crosses {spell(node.arguments[1])}"
+        result = Values(found).voided(np.isnan(found), never).needing(heights)
+    else:
+        result = Values((curves.max_rise if node.function == "max_rise" else curves.max_drop)(matrices[0]))
+    empty = np.bincount(group, minlength=len(scope)) == 0
+    return result.voided(empty, f"`{spell(node.arguments[0])}` has no rows").needing(taken.soundness())
+
+
+def labels_at(key: Key, scope: Scope, place: Place) -> Labels:
+    if isinstance(place, Entries) and key.name in place.keys:
+        return place.keys[key.name]
+    if isinstance(place, Rows) and _is_row_value(key.value):
+        return place.frame.labels(key.value, scope.layout.order(key)).take(place.index)
+    return label(at(key.value, place, scope), key.value.type, scope.layout.order(key))
+
+
+def copies_at(place: Place) -> Labels:
+    copies = place.copies if isinstance(place, Rows) else place.keys[COPY]
+    assert copies is not None
+    return copies
+
+
+def narrow(
+    grouping: Grouping[P], scope: Scope, where: Expr | None, by: Sequence[Key], *, listing: bool = False
+) -> Grouping[P]:
+    """Applies `where` and then `by`."""
+    items = grouping.items
+    if where is not None:
+        items = items.where(as_truths(at(where, items, scope)))
+
+    def planned() -> P | None:
+        episodes = grouping.planned()
+        for part in conjuncts(where):
+            if episodes is not None and is_fixed(part, scope):
+                episodes = episodes.take(~as_truths(at(part, episodes, scope)).false)
+        return episodes
+
+    keys: list[Splitter[P]] = [
+        Splitter(
+            key.name, partial(labels_at, key, scope), scope.layout.is_planned(key), is_fixed(key.value, scope)
+        )
+        for key in by
+    ]
+    if by and scope.within_clusters is not None and scope.within_clusters(by):
+        # A cluster drawn twice is two groups, and one that was not drawn is none.
+        keys = [*(Splitter(key.name, key.labels) for key in keys), Splitter(COPY, copies_at)]
+    return split(Grouping(grouping.groups, items, planned), keys, listing=listing)
+
+
+def sample(
+    arguments: Sequence[Expr], scope: Scope, where: Expr | None = None, by: Sequence[Key] = ()
+) -> Sample:
+    """The arguments side by side: over their series' entries if they have any, or else over rows."""
+    terms = [*arguments] if where is None else [*arguments, where]
+    groups = replace(scope.scalars(), doubt=scope.groups.doubt)
+    grouping: Grouping[Rows] | Grouping[Entries]
+    if any(is_series(term, scope) for term in terms):
+        entries = _entries_of(terms, scope)
+        grouping = narrow(Grouping(groups, entries, lambda: entries), scope, where, by)
+    else:
+        assert scope.rows is not None
+        side = _one_side(qualifier_of(*terms, *(key.value for key in by)))
+        planned = scope.planned
+        grouping = narrow(
+            Grouping(groups, side(scope.rows), lambda: (all_ := planned()) and side(all_)), scope, where, by
+        )
+    # Aggregates within the arguments range over the whole block, so they are looked up by its groups.
+    outside = replace(grouping.items, group=grouping.groups.group[grouping.items.group])
+    return Sample(grouping.groups, grouping.items, [at(argument, outside, scope) for argument in arguments])
+
+
+def _one_side(qualifier: str | None) -> Callable[[Rows], Rows]:
+    def keep(rows: Rows) -> Rows:
+        if qualifier is None or not isinstance(rows.frame, QualifiedFrame):
+            return rows
+        return rows.where(rows.frame.belongs_to(qualifier).take(rows.index))
+
+    return keep
+
+
+def sample_of(node: Aggregate, scope: Scope) -> Sample:
+    return sample(node.arguments[: REDUCERS[node.function].columns], scope, node.where, node.by)
+
+
+def _aggregate(node: Aggregate, scope: Scope) -> Series:
+    reducer, taken = REDUCERS[node.function], sample_of(node, scope)
+    whole = ~taken.gaps().unknown
+    groups = Groups(taken.items.group[whole], len(taken.groups))
+    constants = [_parameter(argument) for argument in node.arguments[reducer.columns :]]
+    with np.errstate(all="ignore"):
+        data = reducer.reduce(groups, *_numbers([column.take(whole) for column in taken.columns]), *constants)
+    result = Values(data)
+    failed = ~np.isfinite(data) | ((groups.sizes == 0) & (node.function != "count"))
+    if failed.any():
+        spelt = spell(node)
+        why = np.where(
+            groups.sizes == 0,
+            objects([f"`{spelt}` has no rows"]),
+            objects([f"`{spelt}` needs {reducer.needs}"]),
+        )
+        if scope.within_clusters is None:
+            why[failed] += objects([taken.groups.describe(group) for group in np.flatnonzero(failed)])
+        result = result.voided(failed, why)
+    soundness = taken.soundness() if scope.within_clusters else explained(taken)
+    if node.function in ("any", "all") and soundness.why is not None:
+        decided = (result.data == (node.function == "any")) & ~Values(data).needing(
+            taken.groups.doubt
+        ).unknown
+        soundness = Values(np.where(decided, 0.0, soundness.data), soundness.why)
+    return Series(replace(taken.groups, doubt=None), result.needing(soundness))
+
+
+def explained(taken: Sample) -> Values:
+    """The sample's soundness, with reasons that say how many rows are at fault and what to do about them."""
+    soundness = taken.soundness()
+    if soundness.why is None or not isinstance(taken.items, Rows):
+        return soundness
+    faults = np.bincount(taken.items.group[taken.gaps().unknown], minlength=len(taken.groups))
+    why = soundness.why.copy()
+    for group in np.flatnonzero(faults).tolist():
+        others = f" (one of {faults[group]} such rows)" if faults[group] > 1 else ""
+        why[group] += f"{others}; `where known(...)` leaves such rows out, and `default(...)` fills them in"
+    return Values(soundness.data, why).needing(taken.groups.doubt)
+
+
+def _parameter(expr: Expr) -> float | str:
+    assert isinstance(expr, Constant)
+    return str(expr.value) if expr.type == "text" else float(expr.value)
+
+
+def _numbers(columns: Sequence[Values]) -> list[Floats]:
+    if all(column.numeric for column in columns):
+        return [column.data for column in columns]
+    # Only kappa takes text, and it needs no more than which labels are alike and their order.
+    labels = concatenate([label(column, "any", {}) for column in columns])
+    return np.split(labels.codes.astype(np.float64), len(columns))

@@ -1,0 +1,134 @@
+"""`value = python(...)`: the user's function, given one group's rows as numpy arrays."""
+
+import math
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import redirect_stdout
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from specdsl.analysis.engine.dataset import Dataset
+from specdsl.analysis.engine.frames import DetailFrame, Frame, SourceFrame
+from specdsl.analysis.engine.scope import Rows
+from specdsl.analysis.engine.values import Values
+from specdsl.analysis.results import Figures
+from specdsl.errors import InputError
+from specdsl.plan.analysis import Selection
+from specdsl.plan.base import Type
+from specdsl.plan.expressions import Column, Expr
+from specdsl.readers.cells import infer_type
+
+_FIELDS = ("value", "lower", "upper", "p")
+
+
+class PythonEstimator:
+    def __init__(self, entry: str, dataset: Dataset, selection: Selection, frame: Frame) -> None:
+        self.entry = entry
+        self.function = self._load(dataset)
+        self.columns = {
+            name: (frame.evaluate(expr), expr.type) for name, expr in _readable(dataset, selection, frame)
+        }
+
+    def _load(self, dataset: Dataset) -> Callable[..., Any] | str:
+        if dataset.data.load_python is None:
+            return f"`{self.entry}` was not run"
+        try:
+            return dataset.data.load_python(self.entry)
+        except InputError as error:
+            return error.message
+
+    def __call__(self, rows: Rows) -> Figures:
+        if isinstance(self.function, str):
+            return Figures(reason=self.function)
+        arrays = {
+            name: _array(values.take(rows.index), kind) for name, (values, kind) in self.columns.items()
+        }
+        try:
+            with redirect_stdout(sys.stderr):  # standard output may be one JSON object
+                returned = self.function(arrays)
+        except (Exception, SystemExit) as error:
+            return Figures(reason=f"`{self.entry}` raised {type(error).__name__}: {error}")
+        figures = _figures(returned if isinstance(returned, Mapping) else {"value": returned})
+        return Figures(reason=f"`{self.entry}` returned {figures}") if isinstance(figures, str) else figures
+
+
+def _array(values: Values, kind: str) -> NDArray[Any]:
+    return values.data.astype(bool) if kind == "bool" and not values.unknown.any() else values.data
+
+
+def _figures(returned: Mapping[Any, Any]) -> Figures | str:
+    if "value" not in returned or not set(returned) <= set(_FIELDS):
+        return f"the keys {sorted(map(str, returned))}; it may return `value`, `lower`, `upper` and `p`"
+    numbers: dict[str, float | None] = dict.fromkeys(_FIELDS)
+    for name, given in returned.items():
+        if given is not None and not isinstance(given, Real | np.bool_):
+            return f"a {type(given).__name__} as `{name}`, where a number is needed"
+        numbers[name] = float(given) if given is not None and abs(given) < sys.float_info.max else None
+    value, lower, upper, p = numbers.values()
+    if value is None:
+        return f"{returned['value']}, which is not a finite number"
+    if p is not None and not 0 <= p <= 1:
+        return f"p = {p:g}, which is not between 0 and 1"
+    if (-math.inf if lower is None else lower) > (math.inf if upper is None else upper):
+        return "a lower bound above its upper bound"
+    return Figures(value=value, lower=lower, upper=upper, p=p)
+
+
+def _readable(dataset: Dataset, selection: Selection, frame: Frame) -> Iterator[tuple[str, Expr]]:
+    """Every column by name. Under `pair`, keys are bare and the rest are `arm.column`."""
+    base = dataset.table(selection.table, selection.source)
+    types = _types(dataset, base, selection)
+    lets = dataset.plan.analysis.columns if base is dataset.frame else {}
+    if not selection.pair:
+        yield from ((name, Column(type=kind, name=name)) for name, kind in types.items())
+        yield from lets.items()
+        return
+    shared = {key.name for key in selection.pair} | {name for name in types if name.startswith("task.")}
+    yield from ((name, Column(type=types[name], name=name)) for name in types if name in shared)
+    for side in getattr(frame, "sides", ()):
+        own = {**{name: Column(type=kind, name=name) for name, kind in types.items()}, **lets}
+        yield from (
+            (f"{side}.{name}", _qualified(expr, side)) for name, expr in own.items() if name not in shared
+        )
+
+
+def _qualified(expr: Expr, side: str) -> Expr:
+    if isinstance(expr, Column):
+        return expr.model_copy(update={"qualifier": side})
+    arguments = getattr(expr, "arguments", None)
+    return (
+        expr
+        if arguments is None
+        else expr.model_copy(update={"arguments": tuple(_qualified(a, side) for a in arguments)})
+    )
+
+
+def _types(dataset: Dataset, base: Frame, selection: Selection) -> dict[str, Type]:
+    types: dict[str, Type] = {}
+    if not isinstance(base, SourceFrame):
+        episodes = dataset.frame
+        names = ["episode", "stage", "arm", "task", "seed", "status"]
+        names += sorted({name for e in episodes.episodes for name in (*e.levels, *e.lets)})
+        if selection.table not in ("calls", "steps"):
+            names += sorted(
+                {*dataset.plan.design.measures, *(name for row in episodes.values for name in row)}
+            )
+        types = {
+            name: dataset.plan.design.measures.get(name) or _native(episodes.cells(name)) for name in names
+        }
+        fields = sorted({f"task.{name}" for e in episodes.episodes for name in e.task.fields})
+        types |= {name: infer_type(episodes.cells(name)) for name in fields}
+    if isinstance(base, SourceFrame | DetailFrame):
+        for name in dict.fromkeys(name for row in base.rows for name in row):
+            types[name] = (
+                "text" if name in ("task", "arm") else infer_type(row.get(name) for row in base.rows)
+            )
+    return types
+
+
+def _native(cells: Any) -> Type:
+    kinds = set(map(type, cells)) - {type(None)}
+    return "text" if str in kinds else "bool" if kinds == {bool} else "number"

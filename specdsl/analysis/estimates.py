@@ -1,0 +1,218 @@
+"""Works out each estimate once, when something first reads it."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from specdsl.analysis.coverage import lone_survivors
+from specdsl.analysis.data import Readings
+from specdsl.analysis.engine import inference
+from specdsl.analysis.engine.dataset import Dataset
+from specdsl.analysis.engine.evaluator import Sample, at, explained, is_series
+from specdsl.analysis.engine.inference import Spread
+from specdsl.analysis.engine.labels import Members
+from specdsl.analysis.engine.python_values import PythonEstimator
+from specdsl.analysis.engine.scope import Context, Scope, Series, qualifier_of
+from specdsl.analysis.engine.selection import keyed, only, pools_arms, select
+from specdsl.analysis.engine.values import Values, as_numbers, from_cells, objects
+from specdsl.analysis.results import Figures
+from specdsl.analysis.statistics.families import adjust
+from specdsl.analysis.statistics.outcomes import Bounds, Significance
+from specdsl.plan.analysis import Estimate, PythonValue
+from specdsl.plan.expressions import Expr, Result, walk
+
+ZERO_WIDTH = "its interval has zero width, so a rule cannot read the bounds"
+
+
+@dataclass(frozen=True)
+class Worked:
+    scope: Scope
+    figures: Sequence[Figures]  # without `p_adjusted`
+    spreads: Sequence[Spread]
+
+
+def expressions_of(estimate: Estimate) -> list[Expr]:
+    tested = () if estimate.test is None else estimate.test.arguments
+    parts = [estimate.value, *tested, estimate.selection.where, *(key.value for key in estimate.by)]
+    return [part for part in parts if part is not None and not isinstance(part, PythonValue)]
+
+
+def estimates_in(exprs: Iterable[Expr]) -> list[str]:
+    return list(
+        dict.fromkeys(node.estimate for expr in exprs for node in walk(expr) if isinstance(node, Result))
+    )
+
+
+class Estimates:
+    def __init__(self, dataset: Dataset, readings: Readings | None = None) -> None:
+        self.dataset = dataset
+        self.analysis = dataset.plan.analysis
+        self.context = Context(self._keys, self.series, readings or {})
+        self._worked: dict[str, Worked] = {}
+        self._adjusted: dict[str, dict[str, list[float]]] = {}
+
+    def _keys(self, node: Result) -> list[str]:
+        return [key.name for key in self.analysis.estimates[node.estimate].by]
+
+    def pooled(self, estimate: Estimate) -> bool:
+        """Whether it reads rows of arms that it does not name."""
+        if isinstance(estimate.value, PythonValue):
+            return True
+        tested = () if estimate.test is None else estimate.test.arguments
+        scope = keyed(self.context, estimate.by)
+        bare = any(qualifier_of(part) is None and not is_series(part, scope) for part in tested[:1])
+        resampled = estimate.test is not None and estimate.test.method == "bootstrap_test"
+        return (bare and not resampled) or pools_arms([estimate.value, *tested], scope)
+
+    def restated(self, changed: Mapping[str, Estimate]) -> "Estimates":
+        """The same estimates, with some defined otherwise."""
+        other = Estimates(self.dataset)
+        other.analysis = self.analysis.model_copy(
+            update={"estimates": {**self.analysis.estimates, **changed}}
+        )
+        other._worked = {
+            name: worked
+            for name, worked in self._worked.items()
+            if changed.keys().isdisjoint(self.behind([name]))
+        }
+        return other
+
+    def behind(self, names: Iterable[str]) -> list[str]:
+        """These estimates, and every one that they read."""
+        found = list(dict.fromkeys(names))
+        for name in found:
+            found += [
+                read
+                for read in estimates_in(expressions_of(self.analysis.estimates[name]))
+                if read not in found
+            ]
+        return found
+
+    def worked(self, name: str) -> Worked:
+        if name not in self._worked:
+            estimate = self.analysis.estimates[name]
+            pooled = self.pooled(estimate)
+            scope = select(self.dataset, self.context, estimate.selection, estimate.by, pooled=pooled)
+            self._worked[name] = _work_out(estimate, scope, self.dataset)
+        return self._worked[name]
+
+    def figures(self, name: str) -> Sequence[Figures]:
+        groups = self.worked(name).figures
+        family = next((title for title, f in self.analysis.families.items() if name in f.members), None)
+        if family is None:
+            return groups
+        adjusted = self._family(family)[name]
+        return [replace(group, p_adjusted=p) for group, p in zip(groups, adjusted, strict=True)]
+
+    def _family(self, name: str) -> dict[str, list[float]]:
+        if name not in self._adjusted:
+            family = self.analysis.families[name]
+            members = {member: self.worked(member).figures for member in family.members}
+            # A member with no groups at all, such as one whose source is missing, still keeps a place.
+            held = [[1.0 if g.p is None else g.p for g in groups] or [1.0] for groups in members.values()]
+            adjusted = iter(adjust([p for p_values in held for p in p_values], family.adjust))
+            self._adjusted[name] = {
+                member: [next(adjusted) for _ in p_values][: len(groups)]
+                for (member, groups), p_values in zip(members.items(), held, strict=True)
+            }
+        return self._adjusted[name]
+
+    def series(self, node: Result) -> Series:
+        worked, field = self.worked(node.estimate), node.field
+        groups = self.figures(node.estimate) if field == "p_adjusted" else worked.figures
+        entries = replace(worked.scope.groups, doubt=None)
+
+        def reason(place: int, cause: str | None = None) -> str:
+            cause = cause or groups[place].reason or f"it has no `{field}`"
+            return f"`{node.estimate}.{field}` is undefined{entries.describe(place)}: {cause}"
+
+        def hidden(group: Figures) -> bool:
+            return field in ("lower", "upper") and group.zero_width
+
+        cells = [
+            None if hidden(g) or (field == "p_adjusted" and g.p is None) else getattr(g, field)
+            for g in groups
+        ]
+        values = from_cells(cells, "number", lambda i: reason(i, ZERO_WIDTH if hidden(groups[i]) else None))
+        if field == "n":
+            return Series(entries, values.needing(_membership(worked.scope)))
+        estimate = self.analysis.estimates[node.estimate]
+        lone = lone_survivors(worked.scope, estimate.selection, estimate.by)
+        reasons = [lone.reason(place) and reason(place, lone.reason(place)) for place in range(len(lone))]
+        return Series(entries, values.voided(lone.unknown, objects(reasons)))
+
+
+def _membership(scope: Scope) -> Values:
+    """Unknown for each group whose rows are not certain."""
+    assert scope.rows is not None
+    return explained(Sample(scope.groups, scope.rows, []))
+
+
+def _work_out(estimate: Estimate, scope: Scope, dataset: Dataset) -> Worked:
+    rows = scope.rows
+    assert rows is not None
+    members = Members(rows.group, len(scope))
+    sure = rows.group if rows.doubt is None else rows.group[~rows.doubt.unknown]
+    sizes = np.bincount(sure, minlength=len(scope)).tolist()
+    spreads: Sequence[Spread] = [Spread(Bounds())] * len(scope)
+    if isinstance(estimate.value, PythonValue):
+        estimator = PythonEstimator(estimate.value.entry, dataset, estimate.selection, rows.frame)
+        membership = _membership(scope)
+        faults = [
+            membership.reason(g) or (None if sizes[g] else "there are no rows") for g in range(len(scope))
+        ]
+        figures = [
+            Figures(reason=fault) if fault else estimator(rows.take(members[g]))
+            for g, fault in enumerate(faults)
+        ]
+    else:
+        values = as_numbers(at(estimate.value, scope.scalars(), scope))
+        spreads = _spreads(estimate, estimate.value, values, scope, members)
+        tests = _tests(estimate, scope, spreads)
+        figures = [
+            _figures(estimate, values, group, spread, test)
+            for group, (spread, test) in enumerate(zip(spreads, tests, strict=True))
+        ]
+    keys = scope.groups.cells()
+    figures = [replace(group, key=key, n=n) for group, key, n in zip(figures, keys, sizes, strict=True)]
+    return Worked(scope, figures, [replace(spread, draws=None) for spread in spreads])
+
+
+def _spreads(estimate: Estimate, value: Expr, values: Values, scope: Scope, members: Members) -> list[Spread]:
+    interval, nothing = estimate.interval, Spread(Bounds())
+    if interval is None:
+        return [nothing] * len(scope)
+    undefined = values.unknown.tolist()
+    if interval.method != "bootstrap":
+        spreads = inference.closed_form(value, interval, scope)
+        return [nothing if skip else spread for skip, spread in zip(undefined, spreads, strict=True)]
+    return [
+        nothing if skip else inference.bootstrap(value, interval, only(scope, group, members[group]))
+        for group, skip in enumerate(undefined)
+    ]
+
+
+def _tests(estimate: Estimate, scope: Scope, spreads: Sequence[Spread]) -> list[Significance]:
+    test = estimate.test
+    if test is None:
+        return [Significance()] * len(scope)
+    if test.method != "bootstrap_test":
+        return inference.closed_test(test, scope, paired=bool(estimate.selection.pair))
+    nulls = at(test.arguments[0], scope.scalars(), scope).data.tolist()
+    return [inference.bootstrap_test(test, spread, null) for spread, null in zip(spreads, nulls, strict=True)]
+
+
+def _figures(estimate: Estimate, values: Values, group: int, spread: Spread, test: Significance) -> Figures:
+    reason, bounds = values.reason(group), spread.bounds
+    can_collapse = estimate.interval is not None and estimate.interval.method in ("bootstrap", "t")
+    causes = [reason] if reason else dict.fromkeys(filter(None, (bounds.reason, test.reason)))
+    return Figures(
+        value=None if reason else float(values.data[group]) + 0.0,  # never -0.0
+        lower=bounds.lower,
+        upper=bounds.upper,
+        p=test.p,
+        reason="; ".join(causes) or None,
+        clusters=spread.clusters,
+        zero_width=can_collapse and inference.has_zero_width(bounds),
+    )

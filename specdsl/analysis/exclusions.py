@@ -1,0 +1,176 @@
+"""How far the episodes that did not count could move the rates that a claim reads.
+
+The claim is decided again on every planned episode, with the missing outcomes filled in at their extremes: all
+true, all false, and each arm against the others.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from specdsl.analysis.engine.dataset import Dataset
+from specdsl.analysis.engine.frames import COUNTED
+from specdsl.analysis.engine.scope import outermost
+from specdsl.analysis.engine.selection import all_of
+from specdsl.analysis.estimates import Estimates
+from specdsl.analysis.results import Caution, RuleResult
+from specdsl.analysis.rules import NOT_TESTABLE, criteria_of, decide, estimates_read
+from specdsl.plan.analysis import Estimate, PythonValue, Selection
+from specdsl.plan.expressions import Aggregate, Apply, Column, Constant, Expr, walk
+from specdsl.plan.rules import Rule
+from specdsl.plan.spelling import spell
+
+_MOST_SIDES = 6  # past this many arms, only the two uniform fillings are tried
+
+
+@dataclass(frozen=True)
+class _Filling:
+    dataset: Dataset
+    across: str
+    passing: Sequence[str] | bool  # the arms whose missing outcomes are true, or one answer for all
+
+    def measures(self, expr: Expr) -> list[Column]:
+        return [
+            node
+            for node in outermost(expr)
+            if isinstance(node, Column) and not self.dataset.is_key(node.name)
+        ]
+
+    def filled(self, expr: Expr) -> Expr:
+        if not isinstance(expr, Apply | Aggregate | Column):
+            return expr
+        parts = () if isinstance(expr, Column) else expr.arguments
+        of_bools = bool(parts) and all(part.type == "bool" for part in parts)
+        if expr.type != "bool" or of_bools or not (measures := self.measures(expr)):
+            return expr.model_copy(update={"arguments": tuple(map(self.filled, parts))}) if parts else expr
+        sides = list(dict.fromkeys(column.qualifier for column in measures))
+        counted = all_of([Column(type="bool", name=COUNTED, qualifier=side) for side in sides])
+        assert counted is not None
+        return Apply(type="bool", function="if", arguments=(counted, expr, self._outcome(sides[0])))
+
+    def _outcome(self, side: str | None) -> Expr:
+        if isinstance(self.passing, bool):
+            return Constant(type="bool", value=self.passing)
+        names = (Constant(type="text", value=name) for name in self.passing)
+        return Apply(
+            type="bool",
+            function="in",
+            arguments=(Column(type="text", name=self.across, qualifier=side), *names),
+        )
+
+    def estimate(self, estimate: Estimate) -> Estimate:
+        assert not isinstance(estimate.value, PythonValue)
+        test = estimate.test
+        if test is not None:
+            test = test.model_copy(update={"arguments": tuple(map(self.filled, test.arguments))})
+        changes = {
+            "selection": _every_episode(estimate.selection),
+            "value": self.filled(estimate.value),
+            "test": test,
+        }
+        return estimate.model_copy(update=changes)
+
+    def rule(self, rule: Rule) -> Rule:
+        """Assumptions are about the data as they are, so they are left out."""
+        if rule.selection is None:
+            return rule.model_copy(update={"assume": {}})
+        outcomes = tuple(o.model_copy(update={"when": o.when and self.filled(o.when)}) for o in rule.outcomes)
+        require = {name: self.filled(expr) for name, expr in rule.require.items()}
+        changes = {"selection": _every_episode(rule.selection), "require": require, "outcomes": outcomes}
+        return rule.model_copy(update={**changes, "assume": {}})
+
+
+def _every_episode(selection: Selection) -> Selection:
+    return selection.model_copy(update={"rows": "planned"})
+
+
+def _is_rate(dataset: Dataset, selection: Selection | None, expr: Expr | PythonValue) -> bool:
+    if (
+        selection is None
+        or isinstance(expr, PythonValue)
+        or (selection.table, selection.rows) != ("episodes", "counted")
+    ):
+        return False
+    filled = _Filling(dataset, selection.across, True).filled(expr)
+    return any(isinstance(node, Column) and node.name == COUNTED for node in walk(filled))
+
+
+def exclusion_cautions(estimates: Estimates, name: str, result: RuleResult) -> Iterator[Caution]:
+    dataset, rule = estimates.dataset, estimates.analysis.claims[name]
+    cells = {(cell.stage, cell.arm, group.key): cell for group in result.groups for cell in group.coverage}
+    if all(cell.counted == cell.planned for cell in cells.values()) or dataset.data.bound_by:
+        return
+    read = {each: estimates.analysis.estimates[each] for each in estimates_read(estimates, rule)}
+    rates = {each: e for each, e in read.items() if _is_rate(dataset, e.selection, e.value)}
+    inline = any(_is_rate(dataset, rule.selection, expr) for _, _, expr in criteria_of(rule))
+    selections = [
+        *(e.selection for e in rates.values()),
+        *([rule.selection] if inline and rule.selection else []),
+    ]
+    if not selections or all(group.outcome == NOT_TESTABLE for group in result.groups):
+        return
+
+    reach: dict[str, list[float]] = {}
+    overturned: dict[str, None] = {}
+    for filling in _fillings(dataset, selections[0]):
+        other = estimates.restated({each: filling.estimate(e) for each, e in rates.items()})
+        restated = filling.rule(rule) if inline else rule.model_copy(update={"assume": {}})
+        decided = decide(other, name, restated, gate=False)
+        before = {group.key: group.outcome for group in result.groups}
+        overturned |= {
+            group.outcome: None
+            for group in decided.groups
+            if NOT_TESTABLE not in (group.outcome, before.get(group.key, NOT_TESTABLE))
+            and group.outcome != before[group.key]
+        }
+        for subject, value in (*_estimated(other, list(rates)), *_observed(decided)):
+            reach.setdefault(subject, []).append(value)
+    moves = [
+        f"{subject} anywhere from {min(v):.4g} to {max(v):.4g}"
+        for subject, v in reach.items()
+        if min(v) < max(v)
+    ]
+    if moves:
+        shown = ", ".join(moves[:_MOST_SIDES]) + (", and more" if len(moves) > _MOST_SIDES else "")
+        outcomes = " or ".join(f"`{outcome}`" for outcome in overturned)
+        effect = (
+            f"could overturn `{name}` and make it {outcomes}"
+            if overturned
+            else f"does not change `{name}` at either extreme"
+        )
+        yield Caution(
+            "exclusions", name, f"The episodes that did not count could put {shown}. That {effect}."
+        )
+
+
+def _fillings(dataset: Dataset, selection: Selection) -> Iterator[_Filling]:
+    sides = list(dataset.layout(selection.stages).orders.get(selection.across, ()))
+    choices: list[tuple[str, ...] | bool] = [True, False]
+    if 1 < len(sides) <= _MOST_SIDES:
+        choices += [(side,) for side in sides] + [tuple(s for s in sides if s != side) for side in sides]
+    return (_Filling(dataset, selection.across, passing) for passing in dict.fromkeys(choices))
+
+
+def _estimated(estimates: Estimates, names: Sequence[str]) -> Iterator[tuple[str, float]]:
+    for name in names:
+        worked = estimates.worked(name)
+        for group, figures in enumerate(worked.figures):
+            if figures.value is not None:
+                yield f"`{name}`{worked.scope.groups.describe(group)}", figures.value
+
+
+def _observed(decided: RuleResult) -> Iterator[tuple[str, float]]:
+    for group in decided.groups:
+        where = f" for {', '.join(map(str, group.key))}" if group.key else ""
+        for seen in (seen for criterion in group.criteria for seen in criterion.observed):
+            if isinstance(seen.value, float) and (original := _unfilled(seen.expr)) != seen.expr:
+                yield f"`{spell(original)}`{where}", seen.value
+
+
+def _unfilled(expr: Expr) -> Expr:
+    if not isinstance(expr, Apply | Aggregate):
+        return expr
+    if expr.function == "if" and any(
+        getattr(node, "name", "") == COUNTED for node in outermost(expr.arguments[0])
+    ):
+        return expr.arguments[1]
+    return expr.model_copy(update={"arguments": tuple(map(_unfilled, expr.arguments))})

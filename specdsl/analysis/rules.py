@@ -1,0 +1,160 @@
+"""Decides claims and gates."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Literal
+
+import numpy as np
+
+from specdsl.analysis import coverage
+from specdsl.analysis.engine.evaluator import at, evaluate
+from specdsl.analysis.engine.labels import Members, concatenate, distinct
+from specdsl.analysis.engine.operators import as_truths
+from specdsl.analysis.engine.scope import Entries, Scope, one_group
+from specdsl.analysis.engine.selection import keyed, pools_arms, reads_rows, select
+from specdsl.analysis.estimates import Estimates, estimates_in, expressions_of
+from specdsl.analysis.results import Criterion, Decision, GroupKey, Observation, RuleResult
+from specdsl.plan.base import Cell
+from specdsl.plan.expressions import Aggregate, Apply, Constant, Expr
+from specdsl.plan.rules import Rule
+
+NOT_TESTABLE = "not_testable"
+COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
+
+Kind = Literal["assume", "require", "outcome"]
+
+
+def criteria_of(rule: Rule) -> list[tuple[str, Kind, Expr]]:
+    found: list[tuple[str, Kind, Expr]] = [(name, "assume", expr) for name, expr in rule.assume.items()]
+    found += [(name, "require", expr) for name, expr in rule.require.items()]
+    return found + [(outcome.name, "outcome", outcome.when) for outcome in rule.outcomes if outcome.when]
+
+
+def estimates_read(estimates: Estimates, rule: Rule) -> list[str]:
+    where = [] if rule.selection is None or rule.selection.where is None else [rule.selection.where]
+    exprs = [*(expr for _, _, expr in criteria_of(rule)), *where, *(key.value for key in rule.by)]
+    return estimates.behind(estimates_in(exprs))
+
+
+def scope_of(estimates: Estimates, rule: Rule) -> Scope:
+    exprs = [expr for _, _, expr in criteria_of(rule)]
+    if rule.selection is not None:
+        pooled = pools_arms(exprs, keyed(estimates.context, rule.by))
+        return select(estimates.dataset, estimates.context, rule.selection, rule.by, pooled=pooled)
+    layout, names = estimates.dataset.layout(()), [key.name for key in rule.by]
+    grouped = [estimates.worked(name).scope.groups.keys for name in estimates_in(exprs)]
+    grouped = [keys for keys in grouped if set(names) <= set(keys)]
+    if not names or not grouped:
+        return Scope(estimates.context, one_group(), layout)
+    columns = [concatenate([keys[name] for keys in grouped]) for name in names]
+    every = Entries(group=np.zeros_like(columns[0].codes), keys=dict(zip(names, columns, strict=True)))
+    return Scope(estimates.context, every.take(distinct(columns)[1]), layout)
+
+
+def decide(estimates: Estimates, name: str, rule: Rule, *, gate: bool) -> RuleResult:
+    dataset, scope = estimates.dataset, scope_of(estimates, rule)
+    by = tuple(key.name for key in rule.by)
+    if not len(scope):
+        return RuleResult(by, (Decision((None,) * len(by), NOT_TESTABLE, (), reason="no group has a row"),))
+    opens = next((stage.name for stage in dataset.plan.design.stages if gate and stage.after == name), None)
+    verdicts = coverage.check(dataset, list(_readers(estimates, rule, scope)), scope, rule.min_counted, opens)
+    lone = None if rule.selection is None else coverage.lone_survivors(scope, rule.selection, rule.by)
+    judged = [_judged(*criterion, scope) for criterion in criteria_of(rule)]
+    words = ("pass", "fail") if gate else ("supported", "not_supported")
+
+    decisions = []
+    for group, (key, verdict) in enumerate(zip(scope.groups.cells(), verdicts, strict=True)):
+        decision = Decision(key, NOT_TESTABLE, tuple(each[group] for each in judged), verdict.coverage)
+        stopped = [
+            (cell.stage, dataset.data.bound_by[cell.stage])
+            for cell in verdict.coverage
+            if cell.stage in dataset.data.bound_by
+        ]
+        if any(binder == name for _, binder in stopped):
+            reason = "the stage was stopped once no result of its remaining episodes could satisfy this rule"
+            decision = replace(decision, outcome=words[1], reason=reason)
+        elif stopped:
+            decision = replace(decision, reason="stage `{}` was stopped early by `{}`".format(*stopped[0]))
+        elif shortfall := verdict.shortfall or (lone and lone.reason(group)):
+            decision = replace(decision, reason=shortfall)
+        else:
+            decision = _conclude(decision, rule, *words)
+        decisions.append(decision)
+    return RuleResult(by, tuple(decisions))
+
+
+def _readers(estimates: Estimates, rule: Rule, scope: Scope) -> Iterator[coverage.Reader]:
+    if rule.selection is not None:
+        exprs = [expr for _, _, expr in criteria_of(rule)]
+        yield coverage.Reader(rule.selection, rule.by, exprs, pools_arms(exprs, scope), scope)
+    for name in estimates_read(estimates, rule):
+        estimate = estimates.analysis.estimates[name]
+        own = estimates.worked(name).scope
+        yield coverage.Reader(
+            estimate.selection, estimate.by, expressions_of(estimate), estimates.pooled(estimate), own
+        )
+
+
+def _conclude(decision: Decision, rule: Rule, met: str, unmet: str) -> Decision:
+    def of(kind: Kind) -> list[Criterion]:
+        return [criterion for criterion in decision.criteria if criterion.kind == kind]
+
+    def undecided(criterion: Criterion) -> Decision:
+        problem = "does not hold" if criterion.met is False else f"is undefined: {criterion.reason}"
+        return replace(decision, reason=f"{criterion.kind} `{criterion.name}` {problem}")
+
+    if doubtful := [criterion for criterion in of("assume") if not criterion.met]:
+        return undecided(doubtful[0])
+    if any(criterion.met is False for criterion in of("require")):
+        return replace(decision, outcome=unmet)
+    if doubtful := [criterion for criterion in of("require") if not criterion.met]:
+        return undecided(doubtful[0])
+    conditions = iter(of("outcome"))
+    for outcome in rule.outcomes:
+        condition = None if outcome.when is None else next(conditions)
+        if condition is None or condition.met:
+            return replace(decision, outcome=outcome.name, say=outcome.say)
+        if condition.met is None:
+            return undecided(condition)
+    return replace(decision, outcome=met, say=rule.say)
+
+
+def _judged(name: str, kind: Kind, expr: Expr, scope: Scope) -> list[Criterion]:
+    values = as_truths(at(expr, scope.scalars(), scope))
+    return [
+        Criterion(name, kind, expr, None if met is None else bool(met), observed, values.reason(group))
+        for group, (met, observed) in enumerate(zip(values.cells("bool"), observe(expr, scope), strict=True))
+    ]
+
+
+def observe(expr: Expr, scope: Scope) -> list[tuple[Observation, ...]]:
+    """For each group, the values that a condition compares."""
+    parts = [
+        [Observation(part, value) for value in _values_of(part, scope)]
+        for part in dict.fromkeys(_compared(expr, scope))
+    ]
+    return [tuple(part[group] for part in parts) for group in range(len(scope))]
+
+
+def _compared(expr: Expr, scope: Scope) -> Iterator[Expr]:
+    if isinstance(expr, Apply) and expr.type == "bool" and expr.function != "index":
+        for argument in expr.arguments:
+            yield from _compared(argument, scope)
+    elif not isinstance(expr, Constant):
+        yield expr
+        if (
+            isinstance(expr, Aggregate)
+            and expr.function in ("any", "all", "count")
+            and not reads_rows(expr, scope)
+        ):
+            for argument in expr.arguments:
+                yield from (part for part in _compared(argument, scope) if part.node != "column")
+
+
+def _values_of(expr: Expr, scope: Scope) -> Sequence[Cell | Mapping[GroupKey, Cell]]:
+    series = evaluate(expr, scope)
+    cells = series.values.cells(expr.type)
+    if not series.entries.keys:
+        return cells
+    keys, members = series.entries.cells(), Members(series.entries.group, len(scope))
+    return [{keys[entry]: cells[entry] for entry in members[group].tolist()} for group in range(len(scope))]
