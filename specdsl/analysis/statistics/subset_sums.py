@@ -14,7 +14,7 @@ from specdsl.analysis.statistics.samples import Numbers, numbers
 
 Counts = NDArray[np.int64]
 
-_HALF_SUMS = 2**20  # forty different sizes, in two halves
+_HALF_SUMS = 2**16  # 32 different sizes in two halves, and quick enough to simulate
 _GRID_STEPS = 2**22
 _GRID_WORK = 2**29  # terms times steps: Wilcoxon on 1,000 untied pairs
 _SORTING_WORK = 50  # what one enumerated sum costs, in grid operations
@@ -76,7 +76,7 @@ def _halves(counts: Counts) -> tuple[list[int], list[int]] | None:
         side = int(sums[1] < sums[0])
         halves[side].append(int(place))
         sums[side] *= int(counts[place]) + 1
-        if sums[side] > _HALF_SUMS:
+        if sums[side] > _HALF_SUMS and len(halves[side]) > 1:
             return None
     return halves
 
