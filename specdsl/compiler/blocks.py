@@ -47,11 +47,15 @@ class Contents:
     overrides: dict[str, Setting] = field(default_factory=dict)  # the dotted settings
     named: list[Named] = field(default_factory=list)
     blocks: list[Block] = field(default_factory=list)
-    unknown: list[str] = field(default_factory=list)  # the first word of each item that it does not take
+    strays: list[str] = field(default_factory=list)  # the first word of each item that it does not take
+
+    @property
+    def unknown(self) -> bool:
+        return bool(self.strays)
 
     def misspells(self, word: str) -> bool:
         """Whether an unknown item was probably meant as this one, whose absence is then no new error."""
-        return closest(word, self.unknown) is not None
+        return closest(word, self.strays) is not None
 
 
 @dataclass
@@ -89,7 +93,7 @@ def sort_items(
             known = item.kind.name in (named if isinstance(item, Named) else blocks)
         if not known:
             context.report(_unknown(item, place, settings or (), named, blocks))
-            contents.unknown.append(_word(item))
+            contents.strays.append(_word(item))
         elif (first := seen.setdefault(label(item), item)) is not item and _word(item) not in repeatable:
             line = context.text.count("\n", 0, first.span.start) + 1
             code = "repeated-setting" if isinstance(item, Setting) else "repeated-name"

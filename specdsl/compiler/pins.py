@@ -29,6 +29,7 @@ class Pins:
         self.folder = Path(os.path.normpath(folder.absolute()))
         self.contents: dict[str, bytes] = {}
         self._read_by: dict[str, Reader] = {}
+        self._commands: set[tuple[str, ...]] = set()  # many episodes give the same words
 
     def frozen(self) -> dict[str, FilePin]:
         return {
@@ -82,6 +83,9 @@ class Pins:
     def argv(self, argv: Sequence[object], span: Span, read_by: Reader) -> None:
         """Pins the files in the spec's folder that a command names, as `x`, `--flag=x` or `-m module`."""
         words = [word for word in argv if isinstance(word, str)]
+        if (read_by, *words) in self._commands:
+            return
+        self._commands.add((read_by, *words))
         for before, word in zip(["", *words], words, strict=False):
             if before == "-m":
                 self.module(f"{word}.__main__", span, read_by)

@@ -52,7 +52,7 @@ def check_names(context: Context, contents: Contents) -> None:
             hint = f"Write `{kind} {word.upper()} {{ ... }}`."
             context.error("wrong-form", f"`{kind}` needs a {word}.", block.kind.span, hint)
             contents.blocks.remove(block)
-            contents.unknown.append(kind)
+            contents.strays.append(kind)
 
 
 def named_blocks(contents: Contents, kind: str) -> dict[str, Block]:

@@ -1,6 +1,5 @@
 """A model's price: as the spec writes it, or frozen from the table that LiteLLM bundles."""
 
-import json
 import re
 from collections.abc import Mapping
 from decimal import Decimal
@@ -8,6 +7,8 @@ from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
+
+from pydantic_core import from_json
 
 from specdsl.compiler.context import Context
 from specdsl.compiler.values import Mismatch, Value, as_list, as_map, as_money, as_whole
@@ -130,10 +131,11 @@ def _completed(given: Mapping[str, Decimal], below: Rates | None = None) -> Rate
 def bundled_row(name: str) -> Mapping[str, Any] | None:
     table = _table()
     provider, _, model = name.partition("/")
-    if name in table:
-        return table[name]
-    row = table.get(model, {})
-    return row if str(row.get("litellm_provider")).startswith(provider) and row and provider else None
+    row = table.get(name) or table.get(model, {})
+    row = table.get(row.get("alias_of", ""), row)
+    # A gateway's `openai/claude-...` is not billed at Anthropic's rates.
+    listed = name in table or (provider and str(row.get("litellm_provider", "")).startswith(provider))
+    return row if listed else None
 
 
 def _chat_models(provider: str) -> list[str]:
@@ -151,5 +153,5 @@ def _table() -> dict[str, dict[str, Any]]:
     if spec is None or spec.origin is None:
         return {}
     path = Path(spec.origin).with_name("model_prices_and_context_window_backup.json")
-    table: dict[str, dict[str, Any]] = json.loads(path.read_bytes())
+    table: dict[str, dict[str, Any]] = from_json(path.read_bytes())
     return table

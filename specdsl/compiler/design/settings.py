@@ -19,7 +19,7 @@ from specdsl.plan.base import Level, Type
 from specdsl.plan.design import DEFERRED, SECRET, Design, Stage
 from specdsl.plan.environments import SettingDeclaration
 from specdsl.plan.episodes import Episode
-from specdsl.plan.expressions import Column, Expr, walk
+from specdsl.plan.expressions import Apply, Column, Constant, Expr, walk
 from specdsl.syntax.tree import Node, Span
 
 _EXPRESSION: TypeAdapter[Expr] = TypeAdapter(Expr, config={"defer_build": True})
@@ -170,13 +170,20 @@ def probe_argv(context: Context, node: Node, design: Design, where: Expr | None)
     episodes: list[Episode] = []
     if given.reads and not context.failed:
         episodes = [episode for stage in design.stages for episode in stage_episodes(stage)]
-        if where is not None:
-            picked = evaluate_on_keys(where, episodes)
-            episodes = [episode for episode, pick in zip(episodes, picked, strict=True) if pick]
+        episodes = episodes if where is None else _picked(where, episodes)
     for argv in given.values_in(episodes):
         check_kind(given, SettingDeclaration(kind="argv"), argv)
         pin_command(context, given, argv)
     return tuple(given.json) if isinstance(given.json, list) else ()
+
+
+def _picked(where: Expr, episodes: list[Episode]) -> list[Episode]:
+    match where:
+        # The usual filter needs no engine, and loading numpy would add a sixth to the time to compile.
+        case Apply(function="==", arguments=(Column(name="arm"), Constant(value=arm))):
+            return [episode for episode in episodes if episode.arm == arm]
+    picks = evaluate_on_keys(where, episodes)
+    return [episode for episode, pick in zip(episodes, picks, strict=True) if pick]
 
 
 def _unit_fits(folded: Value, kind: str) -> bool:

@@ -29,6 +29,7 @@ TABLE = {
             {"input_cost_per_token": 2e-06, "output_cost_per_token": 9e-06, "range": [32000.0, 128000.0]},
         ]
     },
+    "latest": {"alias_of": "plain"},
     "a/zero": {"input_cost_per_token": 0, "output_cost_per_token": 0},
     "a/by-request": {**PLAIN, "input_cost_per_request": 0.005},
     "a/no-output": {"input_cost_per_token": 1e-06},
@@ -57,6 +58,7 @@ def table(monkeypatch):
     ("name", "rates"),
     [
         ("openai/plain", {0: "1 4 1 1 1 4"}),
+        ("openai/latest", {0: "1 4 1 1 1 4"}),
         ("a/zero-write", {0: "1 4 0.1 1 1 4"}),
         ("a/long", {0: "1 4 0.1 1.25 2 6", 100_000: "5 8 0.5 6.25 11 12"}),
         ("a/ranged", {0: "1 4 1 1 1 4", 32_000: "2 9 2 2 2 9"}),
