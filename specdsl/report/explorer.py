@@ -13,8 +13,7 @@ from specdsl.report.discordance import discordant_pairs
 from specdsl.report.formatting import counted, number
 from specdsl.report.record import Exchange, RunRecord
 from specdsl.report.standing import mask_for, run_statuses
-from specdsl.report.text import Mask, clip, plain
-from specdsl.report.values import spell_value
+from specdsl.report.text import Mask, as_text, clip, plain
 
 MOST_EPISODES = 20_000
 MOST_PAIRS = 1_000
@@ -156,11 +155,11 @@ def _said(message: Mapping[str, Any]) -> str:
     for call in message.get("tool_calls") or ():
         function = call.get("function") if isinstance(call, Mapping) else None
         if isinstance(function, Mapping):
-            pieces.append(f"{function.get('name')}({spell_value(function.get('arguments', ''))})")
+            pieces.append(f"{function.get('name')}({as_text(function.get('arguments', ''))})")
     return "\n".join(filter(None, pieces))
 
 
 def _piece(piece: Any) -> str:
     if not isinstance(piece, Mapping):
-        return spell_value(piece)
-    return spell_value(piece["text"]) if "text" in piece else f"[{piece.get('type', 'content')}]"
+        return as_text(piece)
+    return as_text(piece["text"]) if "text" in piece else f"[{piece.get('type', 'content')}]"

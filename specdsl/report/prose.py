@@ -7,6 +7,7 @@ from specdsl.analysis.layout import planned_episodes, sized_by_estimates
 from specdsl.plan.analysis import SqlSource
 from specdsl.plan.canonical import design_hash, plan_hash
 from specdsl.plan.design import Budget, Stage
+from specdsl.plan.display import display
 from specdsl.plan.model import Plan
 from specdsl.plan.spelling import spell, spell_keys
 from specdsl.report import formatting
@@ -18,7 +19,6 @@ from specdsl.report.sandbox import render
 from specdsl.report.sections import design
 from specdsl.report.sections.conduct import describe_timing
 from specdsl.report.text import Mask
-from specdsl.report.values import spell_value
 
 _REGISTRATION = {
     "local": "The plan is locked on the author's machine only, with no outside evidence of its date.",
@@ -127,7 +127,7 @@ def _exclusions(plan: Plan) -> list[Part]:
         checked = ("Guard ", Code(name), " is checked ", *describe_timing(guard.timing))
         lines.append((*checked, ". If ", Code(spell(guard.when)), f", {_ACTIONS[guard.then]}."))
     for name, probe in plan.probes.items():
-        command = Code(" ".join(spell_value(word) for word in probe.argv))
+        command = Code(" ".join(word if isinstance(word, str) else display(word) for word in probe.argv))
         lines.append(("Probe ", Code(name), " runs ", command, " ", *describe_timing(probe.timing), "."))
     return [Bullets(lines)]
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import html
+import json
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any, Self, TypeVar, cast
@@ -19,12 +20,18 @@ _MARKDOWN_INLINE = re.compile(r"[\\`*|~]|(?<![^\W_])_|_(?![^\W_])|(?<=\])\(|<(?!
 _MARKDOWN_BLOCK = re.compile(r"^(?:[#>]|[-+=](?=[-+=\s]|$)|\[(?=[^\]]*\]:))")
 _MARKDOWN_NUMBERING = re.compile(r"^(\d+)([.)](?:\s|$))")
 _ENTITIES = {"<": "&lt;", "&": "&amp;"}
+_WORD_START = r"(?:(?<!\w)|(?<=\\[nrt])|(?<=%[0-9A-F]{2}))"  # an escaped separator ends a word too
 _MARKUP = re.compile(r"(<style.*?</style>|<script.*?</script>|<!--.*?-->|<[^>]*>)", re.DOTALL)
 
 
 def plain(text: str) -> str:
     """The text with whatever a terminal would act on written out, as in `\\x1b`."""
     return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def as_text(value: Any) -> str:
+    """A text as it is, and any other JSON value as JSON."""
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, sort_keys=True)
 
 
 def one_line(text: str) -> str:
@@ -50,14 +57,18 @@ def markdown_code(text: str) -> str:
     return markdown(line) if not line or re.search(r"[`|]|<(?![\s=])", line) else f"`{line}`"
 
 
+def _forms(word: str) -> tuple[str, ...]:
+    """As written, as it stands in an episode's id, and as it stands in JSON."""
+    return word, quote(word, safe=""), json.dumps(word, ensure_ascii=False)[1:-1]
+
+
 class Mask:
     """Replaces withheld words, whole and in any case. Apply it before escaping or clipping."""
 
     def __init__(self, words: Iterable[str]) -> None:
-        # An episode's id holds its levels percent-encoded.
-        forms = {form for word in words if word.strip() for form in (word, quote(word, safe=""))}
+        forms = {form for word in words if word.strip() for form in _forms(word)}
         choices = "|".join(re.escape(form) for form in sorted(forms, key=lambda form: (-len(form), form)))
-        self._pattern = re.compile(rf"(?<!\w)(?:{choices})(?!\w)", re.IGNORECASE) if forms else None
+        self._pattern = re.compile(rf"{_WORD_START}(?:{choices})(?!\w)", re.IGNORECASE) if forms else None
 
     @classmethod
     def of(cls, *plans: Plan) -> Self:

@@ -13,7 +13,7 @@ from specdsl.report.parts import Code, Facts, Heading, Line, Paragraph, Part, Sp
 from specdsl.report.record import Deviation, Event, RunRecord
 from specdsl.report.scales import constant_number
 from specdsl.report.standing import events
-from specdsl.report.values import spell_value
+from specdsl.report.text import as_text
 
 _MOST_EVENTS = 60
 _IN_EVENTS = "The events table has them all."
@@ -131,7 +131,7 @@ def _place(record: RunRecord, detail: Mapping[str, Any]) -> str:
 def _snapshot(detail: Mapping[str, Any]) -> Line:
     if detail.get("error"):
         return (Strong("failed", "bad"), f": {detail['error']}")
-    return Code(spell_value(detail.get("output")))
+    return Code(as_text(detail.get("output")))
 
 
 def _alarm(record: RunRecord, event: Event, *, last: bool) -> list[Line]:
@@ -160,9 +160,7 @@ def _bars(guard: Guard | None) -> list[float]:
 
 
 def _reading(value: Any, bars: list[float]) -> str:
-    return (
-        formatting.cell(value, "plain", bars) if value is None or type(value) is float else spell_value(value)
-    )
+    return formatting.cell(value, "plain", bars) if value is None or type(value) is float else as_text(value)
 
 
 def _turning_point(record: RunRecord, event: Event) -> Line:
@@ -225,6 +223,6 @@ def _stamp(deviation: Deviation) -> Facts:
 
 def _change(change: Mapping[str, Any]) -> list[Line]:
     values = (
-        "(none)" if change.get(side) is None else Code(spell_value(change[side])) for side in ("old", "new")
+        "(none)" if change.get(side) is None else Code(as_text(change[side])) for side in ("old", "new")
     )
     return [Code(str(change["path"])), str(change.get("kind", "")), *values]

@@ -4,13 +4,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from specdsl.plan.design import Stage
+from specdsl.plan.display import display
 from specdsl.plan.model import Plan
 from specdsl.plan.prices import Price
 from specdsl.plan.spelling import spell
 from specdsl.report import formatting
 from specdsl.report.formatting import counted
 from specdsl.report.parts import Code, Facts, Heading, Line, Part, grid, joined
-from specdsl.report.values import spell_value
 
 
 def design(plan: Plan) -> list[Part]:
@@ -46,12 +46,12 @@ def conditions(plan: Plan) -> list[Part]:
 
 def settings(given: Mapping[str, Any]) -> Line:
     written = ((name, value) for name, value in given.items() if value not in (None, "", [], {}))
-    return joined(Code(f"{name} = {_setting(value)}") for name, value in written)
+    return joined(Code(f"{name} = {_setting(name, value)}") for name, value in written)
 
 
-def _setting(value: Any) -> str:
+def _setting(name: str, value: Any) -> str:
     if not (isinstance(value, Mapping) and set(value) == set(Price.model_fields)):
-        return spell_value(value, quoted=True)
+        return display(value, name.rpartition(".")[2])
     rates = value["rates"]
     return f"${rates['input']} in, ${rates['output']} out for a million tokens"
 
