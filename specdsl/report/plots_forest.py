@@ -123,7 +123,7 @@ def _panel(
             page.write(_WIDTH - _MARGIN, page.depth - _LINE / 2, summaries[0], ha="right")
         else:
             page.paragraph(summaries[0], 54)
-        page.depth += 0.04
+        page.depth += 0.08
         axes = page.axes(3 * _MARGIN, _WIDTH - 3 * _MARGIN, 1.4 * _ROW)
     _draw_estimates(axes, groups, [bar.level for mark in marks for bar in mark.bars])
     mark_numbers(axes.xaxis, scale.style, most=3 if result.by else 6)
@@ -166,7 +166,7 @@ def _draw_estimates(axes: Axes, groups: Sequence[Figures], levels: list[float]) 
     if math.isclose(low, high, rel_tol=1e-6, abs_tol=1e-12):
         low, high = (min(low, 0), max(high, 0)) if abs(low) > 1e-12 else (-0.1, 0.1)
     axes.axvline(0, color=MUTED, lw=0.6)
-    margin = (high - low) * 0.1
+    margin = max((high - low) * 0.1, max(high, -low) * 0.03)  # a near miss should look near
     axes.axis((low - margin, high + margin, max(1, len(groups)) - 0.5, -0.5))
     axes.set_yticks([])
     axes.spines["left"].set_visible(False)
