@@ -61,7 +61,9 @@ class Catalog:
 
     def episodes(self, stages: tuple[str, ...]) -> Schema:
         description = "the episodes" if stages == self.all_stages else f"the episodes of {listing(stages)}"
-        return schemas.episode_schema(self.design, self.keys(stages), self.judged, description)
+        return schemas.episode_schema(
+            self.design, self.keys(stages), self.judged, self.context.lets, description
+        )
 
     def schema(self, selection: Selection) -> Schema:
         if selection.source is not None and (table := self.sources[selection.source]) is not None:

@@ -176,7 +176,10 @@ def aggregate_type(name: str, arguments: Sequence[Typed]) -> tuple[list[Typed], 
         case "auroc":
             return [units.condition(arguments[0], place), units.amount(arguments[1], place)], "number", False
         case "kappa":
-            first, second, _ = units.same_type(arguments[0], arguments[1], place)
+            first, second, type = units.same_type(arguments[0], arguments[1], place)
+            ordered = any(side.field is not None and side.field.levels for side in (first, second))
+            if type == "text" and not ordered and arguments[2].expr != Constant(type="text", value="none"):
+                first, second = (units.amount(side, "Weighted `kappa`") for side in (first, second))
             return [first, second, arguments[2]], "number", False
         case "pass_at_k" | "pass_hat_k":
             k = parameter(arguments[1], "k")

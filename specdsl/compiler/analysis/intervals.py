@@ -1,5 +1,6 @@
 """`interval = ...`: each method's options, and the shape of value that it fits."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
 
@@ -10,10 +11,10 @@ from specdsl.compiler.analysis.expressions import items_of
 from specdsl.compiler.analysis.functions import INTERVALS, bind, method_call
 from specdsl.compiler.analysis.repeats import Sample, samples_of
 from specdsl.compiler.analysis.selections import Selected
-from specdsl.compiler.analysis.typed import Typed, keys_of, qualifiers_in
+from specdsl.compiler.analysis.typed import Typed, keys_of, names_of, own_columns, qualifiers_in
 from specdsl.compiler.blocks import read_value
 from specdsl.compiler.context import Context
-from specdsl.diagnostics import Problem
+from specdsl.diagnostics import Problem, listing
 from specdsl.plan.analysis import Interval
 from specdsl.plan.expressions import Aggregate, Apply, Column, Key, Result, walk
 from specdsl.plan.spelling import spell
@@ -91,7 +92,19 @@ def fit_interval(selected: Selected, interval: Interval, value: Typed | None, sp
     if fitted is None:
         message = f"`{interval.method}` needs a value shaped like {_SHAPES[interval.method]}."
         raise Problem("interval-shape", message, span, _better_method(selected, value))
+    if fitted.value is not None and interval.cluster:
+        _check_series_clusters(fitted.value, interval.cluster, span)
     return fitted
+
+
+def _check_series_clusters(mean: Typed, cluster: Sequence[Key], span: Span) -> None:
+    """Each entry of a series must lie in one cluster, so its keys must fix the cluster's."""
+    keys = names_of(max((part.keys for part in mean.parts), key=len))
+    for key in cluster if keys else ():
+        columns = (column.name.partition(".")[0] for column in own_columns(key.value))
+        if key.name not in keys and not set(columns) <= set(keys):
+            message = f"This is the mean of a series over {listing(keys)}, which has no one `{key.name}`."
+            raise Problem("interval-shape", message, span, f"Leave out `cluster`. Otherwise, {_BOOTSTRAP}")
 
 
 def _bootstrap(selected: Selected, interval: Interval, value: Typed | None, span: Span) -> Fitted:

@@ -5,6 +5,7 @@ from decimal import Decimal
 from specdsl.compiler import values
 from specdsl.compiler.analysis.catalog import Catalog
 from specdsl.compiler.analysis.expressions import check_condition
+from specdsl.compiler.analysis.operators import unknown_level
 from specdsl.compiler.analysis.scope import Scope, attempt
 from specdsl.compiler.analysis.shapes import row_value
 from specdsl.compiler.blocks import Form, Raw, Share, read_block, read_value
@@ -93,6 +94,10 @@ def _score(catalog: Catalog, name: str, node: Node, type: Type) -> Level:
     if type == "bool":
         return read_value(catalog.context, name, node, values.as_bool, "analysis")
     if type == "text":
-        return read_value(catalog.context, name, node, values.as_text, "analysis")
+        text = read_value(catalog.context, name, node, values.as_text, "analysis")
+        judge = next((field for field in catalog.judged if field.name == name and field.listed), None)
+        if judge is not None and text not in judge.words:
+            raise unknown_level(text, judge, node.span)
+        return text
     number = read_value(catalog.context, name, node, _READERS[type], "analysis")
     return int(number) if number == int(number) and abs(number) <= values.LARGEST_WHOLE else float(number)

@@ -62,9 +62,8 @@ def _rule(catalog: Catalog, block: Block, min_counted: Decimal) -> Rule:
             if item.kind.name == "waive":
                 waived[item.name.name] = _reason(catalog, item)
             else:
-                binding = form.binding and item.kind.name == "require"
                 criteria[item.kind.name][item.name.name] = _criterion(
-                    selected, item.value, label(item), binding
+                    selected, item.value, label(item), form.binding
                 )
     for outcome in read.contents.blocks:
         with attempt(context):

@@ -96,10 +96,13 @@ def levels_in(stages: Sequence[Stage]) -> dict[str, list[Level]]:
     return {name: list(values) for name, values in found.items()}
 
 
-def episode_schema(design: Design, keys: Schema, judged: Iterable[Field], description: str) -> Schema:
-    metered: Mapping[str, Type] = (
-        metered_columns(design.models) if design.models else {"duration": "duration", "attempts": "number"}
-    )
+def episode_schema(
+    design: Design, keys: Schema, judged: Iterable[Field], lets: Collection[str], description: str
+) -> Schema:
+    metered = metered_columns(design.models)
+    if not design.models:  # then these names are not reserved, and the spec's own come first
+        free = {"duration", "attempts"} - {*keys.fields, *lets}
+        metered = {name: type for name, type in metered.items() if name in free}
     status = Field("status", "text", levels=STATUSES)
     return keys.adding(description, [*_declared(metered), *_declared(design.measures), status, *judged])
 

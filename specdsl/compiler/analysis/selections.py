@@ -93,7 +93,11 @@ class Selected:
 
     @property
     def reads_rows(self) -> bool:
-        if self.needs_rows or self.form.from_ or self.form.where or self.form.pair:
+        return self._uses_rows or any((self.form.from_, self.form.where, self.form.pair))
+
+    @property
+    def _uses_rows(self) -> bool:
+        if self.needs_rows:
             return True
         aggregates = (node for typed in self.checked for node in typed.row_aggregates())
         return next(aggregates, None) is not None or bool(self.scope.group and not self.estimates_read)
@@ -101,6 +105,11 @@ class Selected:
     def close(self) -> Selection:
         if not self.reads_rows:
             return self._borrow_rows()
+        if (idle := self.form.where or self.form.pair) and not self._uses_rows and not self.scope.group:
+            message = f"{self.scope.place} reads no rows of its own, so this would have no effect."
+            raise Problem(
+                "unavailable-here", message, idle.span, "Put it in the estimate that it is meant for."
+            )
         self._check_own_keys()
         if self.form.from_ is None and len(self.selection.stages) > 1:
             hint = f"There are several stages. Name {listing(self.selection.stages, 'or')}, or list some."
@@ -172,12 +181,16 @@ def select(catalog: Catalog, block: Block, read: Read[F], by: Node | None) -> Se
     selected = Selected(catalog, block, form, selection.model_copy(update={"across": across}), scope)
     if form.pair is not None:
         _pair(selected, form.pair)
+    keys = None
+    with attempt(catalog.context):
+        keys = () if by is None else selected.grouping_keys(by, "`by`")
+        selected.group_by(keys)
     if form.where is not None:
         with attempt(catalog.context):
             _filter(selected, form.where)
         selected.sound = selected.selection.where is not None
-    if by is not None:
-        selected.group_by(selected.grouping_keys(by, "`by`"))
+    if keys is None:
+        raise Abandoned
     return selected
 
 

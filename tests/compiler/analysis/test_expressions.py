@@ -2,6 +2,7 @@
 
 import pytest
 
+from specdsl.compiler.pipeline import compile_spec
 from specdsl.plan.canonical import plan_hash
 from specdsl.plan.expressions import Column, Reading, walk
 from specdsl.plan.spelling import spell
@@ -34,8 +35,7 @@ def column_types(expr):
 )
 def test_a_tree_is_spelt_as_it_was_written(tmp_path, written):
     tree = value_of(tmp_path, written)
-    assert spell(tree).replace("(score ^ 2) ^ 2", "X") == written.replace("(score ^ 2) ^ 2", "X")
-    assert value_of(tmp_path, spell(tree)) == tree
+    assert spell(tree) == written
 
 
 @pytest.mark.parametrize(
@@ -238,3 +238,10 @@ def test_a_fault_is_not_reported_again_by_what_reads_it(tmp_path):
         )
     )
     assert [error.code for error in found] == ["missing-file", "unknown-name", "unknown-setting"]
+
+
+def test_with_no_model_the_names_of_metered_columns_are_free(tmp_path):
+    design = "factor attempts = [1, 2]\nlet duration = 2 * attempts"
+    spec = tmp_path / "free.prereg"
+    spec.write_text(f'environment imported {{ file = "x.csv" }}\nmeasure ok = bool\n{design}')
+    assert spell(compile_spec(spec).plan.analysis.columns["duration"]) == "2 * attempts"
