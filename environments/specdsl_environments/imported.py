@@ -76,7 +76,8 @@ class _Faults:
         lines = [fault.message for fault in self.first]
         if self.count > len(lines):
             lines.append(f"and {self.count - len(lines):,} more")
-        raise InputError("\n".join(lines), " ".join(dict.fromkeys(fault.hint for fault in self.first)))
+        hints = dict.fromkeys(line for fault in self.first for line in fault.hint.splitlines())
+        raise InputError("\n".join(lines), "\n".join(hints))
 
 
 def read_results(plan: Plan, episodes: Sequence[Episode], folder: Path) -> Imported:

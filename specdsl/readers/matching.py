@@ -122,10 +122,10 @@ class Matcher:
             cell = self._text(column.name, index)
             if not _recognised({cell}, planned, exactly=True):
                 problem = f"the {key} {show(cell)} is not planned" if cell else f"the {key} is empty"
-                naming = ' An arm takes `environment.label = "..."` as its name in the file.'
+                naming = " Set `environment.label` to an arm's name in the file." if key == "arm" else ""
                 return InputError(
                     f"{self.table.place(index)}: {problem}",
-                    f"The plan has {show_all(planned, 6)}.{naming if key == 'arm' else ''} {skipping}",
+                    f"For {key}, the plan has {show_all(planned, 6)}.{naming}\n{skipping}",
                 )
         return InputError(f"{self.table.place(index)}: {self._describe(index)} is not planned", skipping)
 
