@@ -21,6 +21,7 @@ FILES = {
     "rows.csv": "Domain,Arm,Task,Pass,Cost USD\n"
     "air,x,1,1,0.5\nair,y,1,0,0.25\nair,x,2,1,0.5\nair,y,2,1,0.25\n"
     "shop,x,1,0,1.5\nshop,y,1,0,1\nshop,x,2,1,2\nshop,y,2,0,1\n",
+    "ambiguous.csv": "item;x\na;1\nb;1,234\n",
     "ragged.csv": "a,b\n1,2\n3,4,5\n",
     "broken.j2": "{% if %}",
     "planless.run/journal.jsonl": '{"type": "start", "study": "s", "plan_hash": "", "design_hash": ""}\n'

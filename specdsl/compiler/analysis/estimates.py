@@ -156,10 +156,6 @@ def _check_methods(
     """Gives the value as the interval reads it."""
     context, form, span = selected.catalog.context, read.form, read.span("interval")
     assert form is not None
-    if value is None and (interval or test):
-        message = "An estimate whose value is `python(...)` has no `interval` or `test` of its own."
-        hint = 'Have the function return them: `{"value": ..., "lower": ..., "upper": ..., "p": ...}`.'
-        raise Problem("interval-shape", message, test.span if test else span, hint)
     lenient = form.independent or not read.sound or not selected.sound
     with attempt(context):
         if interval is not None:

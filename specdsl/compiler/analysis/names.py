@@ -83,7 +83,7 @@ def unknown_name(scope: Scope, node: tree.Name) -> Exception:
     elif schema.description == KEYS and not closest(name, [*schema.fields, *scope.context.lets], cutoff=0.7):
         hint = f"This is worked out before the episode runs, from {listing(schema.fields)}."
     else:
-        columns = list(reversed(schema.fields))  # measures first
+        columns = list(schema.fields)[::-1]  # measures first
         otherwise = f"There are {listing(columns)}." if columns else "Check the columns that it selects."
         hint = did_you_mean(name, [*columns, *scope.context.lets, *schema.sql_words], otherwise)
     return Problem(

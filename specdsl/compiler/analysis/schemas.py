@@ -10,7 +10,7 @@ from specdsl.plan.base import Level, Type
 from specdsl.plan.design import Design, Stage, Task
 from specdsl.plan.episodes import CALL_COLUMNS, FINAL_STATUSES, metered_columns
 from specdsl.readers.cells import as_text, infer_type
-from specdsl.readers.names import find_name
+from specdsl.readers.names import find_name, show
 from specdsl.readers.tables import Table
 
 STATUSES = (*FINAL_STATUSES, "running")
@@ -60,10 +60,12 @@ def key_schema(
     @cache
     def task_field(name: str) -> Field:
         cells = [task.fields.get(name) for task in tasks]
-        return Field(TASK_FIELD + name, _natural(infer_type(cells), cells), planned=True, cells=cells)
+        type = _natural(infer_type(cells), cells)
+        return Field(
+            TASK_FIELD + name, type, planned=True, cells=cells, place=lambda at: f"task {show(tasks[at].id)}"
+        )
 
-    ids = [task.id for task in tasks]
-    fields["task"] = Field("task", "text", planned=True, levels=ids, cells=ids)
+    fields["task"] = _task_ids(tasks)
     names = dict.fromkeys(name for task in tasks for name in task.fields)
     return Schema(KEYS, fields, names, task_field)
 
@@ -78,9 +80,15 @@ def stage_keys(design: Design, stages: Sequence[Stage], units: Mapping[str, Type
     own = {"arm", "stage", *levels_in(stages)}
     tasks = [task for stage in stages for task in stage.tasks]
     schema = key_schema({name: found for name, found in levels.items() if name in own}, tasks, units)
-    ids = [task.id for stage in design.stages for task in stage.tasks]
-    keys = [Field("episode", "text", planned=True), Field("task", "text", True, levels=ids, cells=ids)]
-    return schema.adding(schema.description, keys)
+    ids = _task_ids([task for stage in design.stages for task in stage.tasks])
+    return schema.adding(KEYS, [Field("episode", "text", planned=True), ids])
+
+
+def _task_ids(tasks: Sequence[Task]) -> Field:
+    ids = [task.id for task in tasks]
+    return Field(
+        "task", "text", planned=True, levels=ids, cells=ids, place=lambda at: f"task number {at + 1}"
+    )
 
 
 def levels_in(stages: Sequence[Stage]) -> dict[str, list[Level]]:
@@ -120,7 +128,9 @@ def step_schema(stages: Sequence[Stage], keys: Schema, *, open: bool) -> Schema:
 
 def file_schema(name: str, table: Table) -> Schema:
     fields = {
-        column: Field(column, _natural(table.type_of(column), cells), planned=True, cells=cells)
+        column: Field(
+            column, _natural(table.type_of(column), cells), planned=True, cells=cells, place=table.place
+        )
         for column, cells in table.columns.items()
     }
     return Schema(f"source `{name}`", fields, from_file=True)

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
 from pydantic import JsonValue
 
+from specdsl.errors import InputError
 from specdsl.plan.base import Level, Type
 from specdsl.plan.expressions import Aggregate, Apply, Column, Expr, ExprType, Key
-from specdsl.readers.cells import as_text, fits
+from specdsl.readers.cells import as_text, fits, parse_cell
 from specdsl.syntax.tree import Span
 
 # A constant is known when the spec is compiled, a scalar once for each group, and a series once for each key.
@@ -31,6 +32,7 @@ class Field:
     planned: bool = False  # whether each row's value is known before the run
     levels: Collection[Level] | None = None  # every value that it can have
     cells: Sequence[JsonValue] | None = None  # as typed in a file; they take the type that a use needs
+    place: Callable[[int], str] = str  # where a cell stands
     _fits: dict[Type, bool] = field(default_factory=dict)
 
     @property
@@ -53,6 +55,15 @@ class Field:
         if type not in self._fits:
             self._fits[type] = fits(self.cells, type)
         return self._fits[type]
+
+    def misfit(self, type: Type) -> InputError | None:
+        """What is wrong with the first cell that does not read as this type."""
+        for index, cell in enumerate(self.cells or ()):
+            try:
+                parse_cell(cell, type)
+            except InputError as error:
+                return InputError(f"{self.place(index)}: {error.message}", error.hint)
+        return None
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,6 @@ from specdsl.diagnostics import Problem
 from specdsl.plan.base import Type, spell_decimal
 from specdsl.plan.expressions import Constant, ExprType
 from specdsl.plan.spelling import spell
-from specdsl.readers.cells import as_text, fits
-from specdsl.readers.names import show
 from specdsl.syntax.tree import Span
 
 DESCRIPTIONS: dict[ExprType, str] = {
@@ -153,9 +151,8 @@ def _over(left: Typed, right: Typed) -> Span:
 
 
 def _wrong(typed: Typed, place: str, type: Type, hint: str) -> Problem:
-    found = f"is {DESCRIPTIONS[typed.type]}"
-    if typed.field is not None and typed.field.cells is not None:
-        stray = next((cell for cell in typed.field.cells if not fits([cell], type)), None)
-        found = found if stray is None else f"holds {show(as_text(stray))}"
-    wanted = DESCRIPTIONS[type]
-    return Problem("wrong-type", f"{place} needs {wanted}, but {quoted(typed)} {found}.", typed.span, hint)
+    message = f"{place} needs {DESCRIPTIONS[type]}, but {quoted(typed)} is {DESCRIPTIONS[typed.type]}."
+    if typed.field is not None and (misfit := typed.field.misfit(type)) is not None:
+        message = f"{place} cannot read {quoted(typed)} as {DESCRIPTIONS[type]} at {misfit.message}."
+        hint = misfit.hint
+    return Problem("wrong-type", message, typed.span, hint)

@@ -44,6 +44,7 @@ REFUSED = {
     "a filter that may keep both seeds": ("", f"where = seed == 1 or passed, {WILSON}"),
     "groups of results": ("", f"by = note, {WILSON}"),
     "one task repeated": ("omit = seed == 2 and task != 3", WILSON),
+    "python": ("", 'value = python("env.py:statistic"), interval = bootstrap(episode)'),
     "a file": ('source s = file("rows.csv")', "from = s, value = mean(x.pass), interval = wilson()"),
     "late labels": (
         'source s = later("l.csv", key = episode)',
