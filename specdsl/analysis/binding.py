@@ -1,8 +1,8 @@
 """Whether some result of the remaining episodes could still satisfy a binding rule.
 
-Each aggregate of the rule is three tallies: its true, false and unknown rows. The rule is a choice among sets of
-linear bounds on those tallies, and each row adds one of a few vectors to them, so the question is a small
-integer program. Where the possibilities cannot be listed they are overstated, so a stage never stops too soon.
+Each aggregate of the rule is three tallies: its true, false and unknown rows. The rule is a choice among
+sets of linear bounds on those tallies, and each row adds one of a few vectors to them, so the question is a
+small integer program. Possibilities that cannot be listed are overstated, so a stage never stops too soon.
 """
 
 import math
@@ -14,7 +14,7 @@ from itertools import chain, product
 import numpy as np
 
 from specdsl.analysis.completions import FALSE, TRUE, UNKNOWN, RowKind, row_kinds
-from specdsl.analysis.engine.frames import SourceFrame
+from specdsl.analysis.engine.frames import evaluate_constant
 from specdsl.analysis.engine.operators import apply
 from specdsl.analysis.engine.scope import outermost
 from specdsl.analysis.engine.values import TOLERANCE, Ints, Values
@@ -36,8 +36,11 @@ _Ways = list[list[_Bound]]  # it is enough that all the bounds of one way hold
 
 
 def can_be_satisfied(estimates: Estimates, rule: Rule) -> bool:
-    """A grouped rule can be, while any one of its groups can."""
-    criteria = [*rule.assume.values(), *rule.require.values()]
+    """A grouped rule can be, while any one of its groups can.
+
+    Only the requirements are asked about: a failed assumption makes a rule untestable, not false.
+    """
+    criteria = list(rule.require.values())
     atoms = list(dict.fromkeys(n for c in criteria for n in outermost(c) if isinstance(n, Aggregate)))
     groups = row_kinds(estimates, rule, atoms)
     if groups is None:
@@ -80,7 +83,7 @@ class _Translator:
         if not isinstance(atom, Aggregate):
             comparison, atom, bar = _MIRRORED[comparison], bar, atom
         assert isinstance(atom, Aggregate)
-        return self._compared(atom, comparison, float(SourceFrame("", [{}]).evaluate(bar).data[0]))
+        return self._compared(atom, comparison, evaluate_constant(bar))
 
     def _compared(self, atom: Aggregate, comparison: str, bar: float) -> _Ways:
         if atom.function in ("any", "all"):
@@ -94,7 +97,7 @@ class _Translator:
         return [[*defined, *(self._one_sided(atom, side, bar) for side in sides)] for sides in choices]
 
     def _one_sided(self, atom: Aggregate, comparison: str, bar: float) -> _Bound:
-        """The bar becomes the nearest value that the aggregate can take, which makes the bound whole numbers."""
+        """The bar becomes the nearest value that the aggregate can take, so the bound is in integers."""
         is_mean, sign = atom.function == "mean", 1 if ">" in comparison else -1
         ceiling = 2 if is_mean else self.most_rows + 1
         bar = min(max(bar, -1), ceiling)

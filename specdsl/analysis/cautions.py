@@ -28,8 +28,8 @@ def _zero_width(estimates: Estimates, name: str) -> Iterator[Caution]:
         yield Caution(
             "zero-width",
             name,
-            f"The interval of `{name}` has zero width{worked.scope.groups.describe(flat[0])}{others}. The data show "
-            "no variation, which is not certainty, so rules read its bounds as undefined.",
+            f"The interval of `{name}` has zero width{worked.scope.groups.describe(flat[0])}{others}. "
+            "The data show no variation, which is not certainty, so rules read its bounds as undefined.",
         )
 
 
@@ -62,6 +62,7 @@ def _near_bar(estimates: Estimates, rule: str, read: Expr, bar: Constant) -> Ite
             yield Caution(
                 "bootstrap-noise",
                 rule,
-                f"`{spell(read)}`{worked.scope.groups.describe(group)} is {getattr(figures, read.field):.4g}, within "
-                f"bootstrap noise of its bar, {spell(bar)}. Another seed could put it anywhere from {low:.4g} to {high:.4g}.",
+                f"`{spell(read)}`{worked.scope.groups.describe(group)} is "
+                f"{getattr(figures, read.field):.4g}, within bootstrap noise of its bar, {spell(bar)}. "
+                f"Another seed could put it anywhere from {low:.4g} to {high:.4g}.",
             )

@@ -123,7 +123,7 @@ def _bare(expr: Expr) -> Expr:
 
 
 def _cases(dataset: Dataset, exprs: Sequence[Expr], paired: bool) -> dict[Expr, list[Cell]]:
-    """The results that matter: a column's value on each side of every bar, or else a whole condition's truth."""
+    """The results that matter: a column on each side of every bar, or else a whole condition's truth."""
     bars: dict[Expr, list[Constant]] = {}
 
     def visit(expr: Expr) -> None:

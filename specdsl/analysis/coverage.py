@@ -2,18 +2,19 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 
 import numpy as np
 
 from specdsl.analysis.engine.dataset import Dataset
-from specdsl.analysis.engine.evaluator import at, is_fixed
+from specdsl.analysis.engine.evaluator import at, is_fixed, narrow, one_side
 from specdsl.analysis.engine.frames import COUNTED, PairFrame, QualifiedFrame
+from specdsl.analysis.engine.grouping import Grouping
 from specdsl.analysis.engine.labels import Labels, join, label, numbered
 from specdsl.analysis.engine.operators import as_truths
 from specdsl.analysis.engine.scope import Rows, Scope, conjuncts, outermost, qualifier_of
-from specdsl.analysis.engine.selection import row_aggregates
+from specdsl.analysis.engine.selection import all_of, row_aggregates
 from specdsl.analysis.engine.values import Mask, Values
 from specdsl.analysis.results import Coverage
 from specdsl.plan.analysis import LaterSource, Selection, SqlSource
@@ -31,6 +32,7 @@ class Reader:
     exprs: Sequence[Expr]
     pooled: bool
     scope: Scope
+    opaque: bool = False  # whether a test or a Python function reads its rows too
 
 
 @dataclass(frozen=True)
@@ -42,12 +44,14 @@ class Verdict:
 def check(
     dataset: Dataset, readers: Sequence[Reader], rule: Scope, least: Decimal, before: str | None
 ) -> list[Verdict]:
-    """For each of the rule's groups. A gate passes the stage that it opens as `before`: it cannot read that one."""
+    """For each of the rule's groups. `before` is the stage that a gate opens, which it cannot read."""
     whole: list[list[Mask]] = [[] for _ in range(len(rule))]
     picked: list[list[Mask]] = [[] for _ in range(len(rule))]
     for reader in readers:
         stages = dataset.in_stages(_stages_read(dataset, reader.selection, before))
         subsets = [stages & subset for subset in _subsets(dataset, reader)]
+        if not subsets:
+            continue
         cells = _whole_cells(dataset, np.logical_or.reduce(subsets))
         for group, own in enumerate(_of_each_group(dataset, reader, rule)):
             whole[group].append(cells & own)
@@ -92,7 +96,7 @@ def _subsets(dataset: Dataset, reader: Reader) -> Iterator[Mask]:
     for node in nodes:
         side = None if selection.pair else qualifier_of(*children(node))
         yield block & kept(node.where, [] if side is None else [side])
-    if not nodes:
+    if reader.opaque and not nodes:
         yield block
 
 
@@ -158,18 +162,36 @@ def _explain(dataset: Dataset, cell: Coverage, what: str, least: Decimal) -> str
     return f"only {found}, and `min_counted` is {float(least) * 100:g}%"
 
 
-def lone_survivors(scope: Scope, selection: Selection, by: Sequence[Key]) -> Values:
-    """Unknown for each planned group that is down to one pair or episode, which arms' shares would not show."""
+def lone_survivors(reader: Reader, subject: str) -> Values:
+    """Unknown for each group that rests on the one survivor of several planned pairs or episodes.
+
+    An arm's share can hide that, in its pairs or in one level of a factor.
+    """
+    scope, selection = reader.scope, reader.selection
     sound = Values(np.zeros(len(scope)))
-    if selection.rows != "counted" or not all(map(scope.layout.is_planned, by)) or not (by or selection.pair):
+    if selection.rows != "counted" or not all(map(scope.layout.is_planned, reader.by)):
         return sound
     if (planned := scope.planned()) is None:
         return sound
     sides = planned.frame.sides if isinstance(planned.frame, PairFrame) else [None]
     counts = [planned.frame.column(Column(type="bool", name=COUNTED, qualifier=side)).true for side in sides]
-    survivors = planned.group[np.logical_and.reduce(counts)[planned.index]] if counts else planned.group
-    lone = (np.bincount(survivors, minlength=len(scope)) == 1) & (
-        np.bincount(planned.group, minlength=len(scope)) > 1
-    )
+    if not counts or (counted := np.logical_and.reduce(counts))[planned.index].all():
+        return sound
+    whole = Grouping(scope.scalars(), planned, lambda: None)
+    cells = [whole] if reader.by or selection.pair else []
+    for node in row_aggregates(reader.exprs, scope):
+        if node.by and all(map(scope.layout.is_planned, node.by)):
+            own = replace(whole, items=one_side(planned, qualifier_of(*children(node))))
+            cells.append(
+                narrow(own, scope, all_of([p for p in conjuncts(node.where) if is_fixed(p, scope)]), node.by)
+            )
     unit = "pair" if selection.pair else "episode"
-    return sound.voided(lone, f"only one planned {unit} counts, and one survivor carries no claim")
+    for grouping in cells:
+        group, count = grouping.items.group, len(grouping.groups)
+        survivors = np.bincount(group[counted[grouping.items.index]], minlength=count)
+        for cell in np.flatnonzero((survivors == 1) & (np.bincount(group, minlength=count) > 1)).tolist():
+            outer = int(grouping.groups.group[cell])
+            where = scope.groups.describe(outer) + grouping.groups.describe(cell)
+            reason = f"{subject} rests on one surviving {unit}{where}, and one survivor carries no claim"
+            sound = sound.voided(np.arange(len(scope)) == outer, reason)
+    return sound

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
-from specdsl.analysis.coverage import lone_survivors
+from specdsl.analysis.coverage import Reader, lone_survivors
 from specdsl.analysis.data import Readings
 from specdsl.analysis.engine import inference
+from specdsl.analysis.engine.bootstrap import Resampler, resampled
 from specdsl.analysis.engine.dataset import Dataset
 from specdsl.analysis.engine.evaluator import Sample, at, explained, is_series
 from specdsl.analysis.engine.inference import Spread
@@ -15,7 +17,7 @@ from specdsl.analysis.engine.labels import Members
 from specdsl.analysis.engine.python_values import PythonEstimator
 from specdsl.analysis.engine.scope import Context, Scope, Series, qualifier_of
 from specdsl.analysis.engine.selection import keyed, only, pools_arms, select
-from specdsl.analysis.engine.values import Values, as_numbers, from_cells, objects
+from specdsl.analysis.engine.values import Values, as_numbers, from_cells
 from specdsl.analysis.results import Figures
 from specdsl.analysis.statistics.families import adjust
 from specdsl.analysis.statistics.outcomes import Bounds, Significance
@@ -49,6 +51,8 @@ class Estimates:
         self.dataset = dataset
         self.analysis = dataset.plan.analysis
         self.context = Context(self._keys, self.series, readings or {})
+        self.rule_context = replace(self.context, result=self._series_for_rules)
+        self._lone: dict[str, Values] = {}
         self._worked: dict[str, Worked] = {}
         self._adjusted: dict[str, dict[str, list[float]]] = {}
 
@@ -62,8 +66,8 @@ class Estimates:
         tested = () if estimate.test is None else estimate.test.arguments
         scope = keyed(self.context, estimate.by)
         bare = any(qualifier_of(part) is None and not is_series(part, scope) for part in tested[:1])
-        resampled = estimate.test is not None and estimate.test.method == "bootstrap_test"
-        return (bare and not resampled) or pools_arms([estimate.value, *tested], scope)
+        from_draws = estimate.test is not None and estimate.test.method == "bootstrap_test"
+        return (bare and not from_draws) or pools_arms([estimate.value, *tested], scope)
 
     def restated(self, changed: Mapping[str, Estimate]) -> "Estimates":
         """The same estimates, with some defined otherwise."""
@@ -135,12 +139,29 @@ class Estimates:
             for g in groups
         ]
         values = from_cells(cells, "number", lambda i: reason(i, ZERO_WIDTH if hidden(groups[i]) else None))
-        if field == "n":
-            return Series(entries, values.needing(_membership(worked.scope)))
-        estimate = self.analysis.estimates[node.estimate]
-        lone = lone_survivors(worked.scope, estimate.selection, estimate.by)
-        reasons = [lone.reason(place) and reason(place, lone.reason(place)) for place in range(len(lone))]
-        return Series(entries, values.voided(lone.unknown, objects(reasons)))
+        return Series(entries, values.needing(_membership(worked.scope)) if field == "n" else values)
+
+    def _series_for_rules(self, node: Result) -> Series:
+        series = self.series(node)
+        if node.field == "n":
+            return series
+        own, *others = (self._survivors(name) for name in self.behind([node.estimate]))
+        values = series.values.needing(own)
+        for other in others:
+            if other.unknown.any():
+                values = values.voided(~values.unknown, str(other.reason(int(other.unknown.argmax()))))
+        return Series(series.entries, values)
+
+    def _survivors(self, name: str) -> Values:
+        if name not in self._lone:
+            self._lone[name] = lone_survivors(self.reader(name), f"`{name}`")
+        return self._lone[name]
+
+    def reader(self, name: str) -> Reader:
+        estimate = self.analysis.estimates[name]
+        opaque = isinstance(estimate.value, PythonValue) or estimate.test is not None
+        exprs, scope = expressions_of(estimate), self.worked(name).scope
+        return Reader(estimate.selection, estimate.by, exprs, self.pooled(estimate), scope, opaque)
 
 
 def _membership(scope: Scope) -> Values:
@@ -155,41 +176,48 @@ def _work_out(estimate: Estimate, scope: Scope, dataset: Dataset) -> Worked:
     members = Members(rows.group, len(scope))
     sure = rows.group if rows.doubt is None else rows.group[~rows.doubt.unknown]
     sizes = np.bincount(sure, minlength=len(scope)).tolist()
-    spreads: Sequence[Spread] = [Spread(Bounds())] * len(scope)
+    resample: Resampler
     if isinstance(estimate.value, PythonValue):
         estimator = PythonEstimator(estimate.value.entry, dataset, estimate.selection, rows.frame)
-        membership = _membership(scope)
+        membership, resample = _membership(scope), estimator.resampled
         faults = [
             membership.reason(g) or (None if sizes[g] else "there are no rows") for g in range(len(scope))
         ]
-        figures = [
-            Figures(reason=fault) if fault else estimator(rows.take(members[g]))
+        own = [
+            Figures(reason=fault) if fault else estimator(only(scope, g, members[g]), estimate.interval)
             for g, fault in enumerate(faults)
         ]
     else:
-        values = as_numbers(at(estimate.value, scope.scalars(), scope))
-        spreads = _spreads(estimate, estimate.value, values, scope, members)
-        tests = _tests(estimate, scope, spreads)
-        figures = [
-            _figures(estimate, values, group, spread, test)
-            for group, (spread, test) in enumerate(zip(spreads, tests, strict=True))
+        values, resample = (
+            as_numbers(at(estimate.value, scope.scalars(), scope)),
+            partial(resampled, estimate.value),
+        )
+        own = [
+            Figures(
+                value=None if value is None else float(value) + 0.0, reason=values.reason(group)
+            )  # never -0.0
+            for group, value in enumerate(values.cells("number"))
         ]
-    keys = scope.groups.cells()
-    figures = [replace(group, key=key, n=n) for group, key, n in zip(figures, keys, sizes, strict=True)]
+    spreads = _spreads(estimate, resample, [group.value is not None for group in own], scope, members)
+    parts = zip(own, spreads, _tests(estimate, scope, spreads), scope.groups.cells(), sizes, strict=True)
+    figures = [
+        replace(_figures(estimate, one, spread, test), key=key, n=n) for one, spread, test, key, n in parts
+    ]
     return Worked(scope, figures, [replace(spread, draws=None) for spread in spreads])
 
 
-def _spreads(estimate: Estimate, value: Expr, values: Values, scope: Scope, members: Members) -> list[Spread]:
+def _spreads(
+    estimate: Estimate, resample: Resampler, defined: Sequence[bool], scope: Scope, members: Members
+) -> list[Spread]:
     interval, nothing = estimate.interval, Spread(Bounds())
     if interval is None:
         return [nothing] * len(scope)
-    undefined = values.unknown.tolist()
-    if interval.method != "bootstrap":
-        spreads = inference.closed_form(value, interval, scope)
-        return [nothing if skip else spread for skip, spread in zip(undefined, spreads, strict=True)]
+    if interval.method != "bootstrap" and not isinstance(estimate.value, PythonValue):
+        spreads = inference.closed_form(estimate.value, interval, scope)
+        return [spread if wanted else nothing for wanted, spread in zip(defined, spreads, strict=True)]
     return [
-        nothing if skip else inference.bootstrap(value, interval, only(scope, group, members[group]))
-        for group, skip in enumerate(undefined)
+        inference.bootstrap(resample, interval, only(scope, group, members[group])) if wanted else nothing
+        for group, wanted in enumerate(defined)
     ]
 
 
@@ -203,16 +231,16 @@ def _tests(estimate: Estimate, scope: Scope, spreads: Sequence[Spread]) -> list[
     return [inference.bootstrap_test(test, spread, null) for spread, null in zip(spreads, nulls, strict=True)]
 
 
-def _figures(estimate: Estimate, values: Values, group: int, spread: Spread, test: Significance) -> Figures:
-    reason, bounds = values.reason(group), spread.bounds
-    can_collapse = estimate.interval is not None and estimate.interval.method in ("bootstrap", "t")
-    causes = [reason] if reason else dict.fromkeys(filter(None, (bounds.reason, test.reason)))
+def _figures(estimate: Estimate, own: Figures, spread: Spread, test: Significance) -> Figures:
+    """A Python function's own bounds and p stand unless the estimate names a method for them."""
+    bounds = Bounds(own.lower, own.upper) if estimate.interval is None else spread.bounds
+    causes = [own.reason] if own.reason else dict.fromkeys(filter(None, (bounds.reason, test.reason)))
     return Figures(
-        value=None if reason else float(values.data[group]) + 0.0,  # never -0.0
+        value=own.value,
         lower=bounds.lower,
         upper=bounds.upper,
-        p=test.p,
+        p=own.p if estimate.test is None else test.p,
         reason="; ".join(causes) or None,
         clusters=spread.clusters,
-        zero_width=can_collapse and inference.has_zero_width(bounds),
+        zero_width=inference.has_zero_width(bounds),
     )

@@ -1,7 +1,7 @@
 """How far the episodes that did not count could move the rates that a claim reads.
 
-The claim is decided again on every planned episode, with the missing outcomes filled in at their extremes: all
-true, all false, and each arm against the others.
+The claim is decided again on every planned episode, with the missing outcomes filled in at their extremes:
+all true, all false, and each arm against the others.
 """
 
 from collections.abc import Iterator, Sequence

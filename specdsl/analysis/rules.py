@@ -12,7 +12,7 @@ from specdsl.analysis.engine.labels import Members, concatenate, distinct
 from specdsl.analysis.engine.operators import as_truths
 from specdsl.analysis.engine.scope import Entries, Scope, one_group
 from specdsl.analysis.engine.selection import keyed, pools_arms, reads_rows, select
-from specdsl.analysis.estimates import Estimates, estimates_in, expressions_of
+from specdsl.analysis.estimates import Estimates, estimates_in
 from specdsl.analysis.results import Criterion, Decision, GroupKey, Observation, RuleResult
 from specdsl.plan.base import Cell
 from specdsl.plan.expressions import Aggregate, Apply, Constant, Expr
@@ -30,6 +30,16 @@ def criteria_of(rule: Rule) -> list[tuple[str, Kind, Expr]]:
     return found + [(outcome.name, "outcome", outcome.when) for outcome in rule.outcomes if outcome.when]
 
 
+def outcomes_of(rule: Rule, *, gate: bool) -> list[str]:
+    met, unmet = _words(gate)
+    own = [outcome.name for outcome in rule.outcomes] or [met]
+    return list(dict.fromkeys([*own, *[unmet] * bool(rule.require), NOT_TESTABLE]))
+
+
+def _words(gate: bool) -> tuple[str, str]:
+    return ("pass", "fail") if gate else ("supported", "not_supported")
+
+
 def estimates_read(estimates: Estimates, rule: Rule) -> list[str]:
     where = [] if rule.selection is None or rule.selection.where is None else [rule.selection.where]
     exprs = [*(expr for _, _, expr in criteria_of(rule)), *where, *(key.value for key in rule.by)]
@@ -40,15 +50,15 @@ def scope_of(estimates: Estimates, rule: Rule) -> Scope:
     exprs = [expr for _, _, expr in criteria_of(rule)]
     if rule.selection is not None:
         pooled = pools_arms(exprs, keyed(estimates.context, rule.by))
-        return select(estimates.dataset, estimates.context, rule.selection, rule.by, pooled=pooled)
+        return select(estimates.dataset, estimates.rule_context, rule.selection, rule.by, pooled=pooled)
     layout, names = estimates.dataset.layout(()), [key.name for key in rule.by]
     grouped = [estimates.worked(name).scope.groups.keys for name in estimates_in(exprs)]
     grouped = [keys for keys in grouped if set(names) <= set(keys)]
     if not names or not grouped:
-        return Scope(estimates.context, one_group(), layout)
+        return Scope(estimates.rule_context, one_group(), layout)
     columns = [concatenate([keys[name] for keys in grouped]) for name in names]
     every = Entries(group=np.zeros_like(columns[0].codes), keys=dict(zip(names, columns, strict=True)))
-    return Scope(estimates.context, every.take(distinct(columns)[1]), layout)
+    return Scope(estimates.rule_context, every.take(distinct(columns)[1]), layout)
 
 
 def decide(estimates: Estimates, name: str, rule: Rule, *, gate: bool) -> RuleResult:
@@ -57,10 +67,14 @@ def decide(estimates: Estimates, name: str, rule: Rule, *, gate: bool) -> RuleRe
     if not len(scope):
         return RuleResult(by, (Decision((None,) * len(by), NOT_TESTABLE, (), reason="no group has a row"),))
     opens = next((stage.name for stage in dataset.plan.design.stages if gate and stage.after == name), None)
-    verdicts = coverage.check(dataset, list(_readers(estimates, rule, scope)), scope, rule.min_counted, opens)
-    lone = None if rule.selection is None else coverage.lone_survivors(scope, rule.selection, rule.by)
+    readers, lone = [estimates.reader(each) for each in estimates_read(estimates, rule)], None
+    if rule.selection is not None:
+        exprs = [expr for _, _, expr in criteria_of(rule)]
+        readers.append(coverage.Reader(rule.selection, rule.by, exprs, pools_arms(exprs, scope), scope))
+        lone = coverage.lone_survivors(readers[-1], f"`{name}`")
+    verdicts = coverage.check(dataset, readers, scope, rule.min_counted, opens)
     judged = [_judged(*criterion, scope) for criterion in criteria_of(rule)]
-    words = ("pass", "fail") if gate else ("supported", "not_supported")
+    words = _words(gate)
 
     decisions = []
     for group, (key, verdict) in enumerate(zip(scope.groups.cells(), verdicts, strict=True)):
@@ -81,18 +95,6 @@ def decide(estimates: Estimates, name: str, rule: Rule, *, gate: bool) -> RuleRe
             decision = _conclude(decision, rule, *words)
         decisions.append(decision)
     return RuleResult(by, tuple(decisions))
-
-
-def _readers(estimates: Estimates, rule: Rule, scope: Scope) -> Iterator[coverage.Reader]:
-    if rule.selection is not None:
-        exprs = [expr for _, _, expr in criteria_of(rule)]
-        yield coverage.Reader(rule.selection, rule.by, exprs, pools_arms(exprs, scope), scope)
-    for name in estimates_read(estimates, rule):
-        estimate = estimates.analysis.estimates[name]
-        own = estimates.worked(name).scope
-        yield coverage.Reader(
-            estimate.selection, estimate.by, expressions_of(estimate), estimates.pooled(estimate), own
-        )
 
 
 def _conclude(decision: Decision, rule: Rule, met: str, unmet: str) -> Decision:

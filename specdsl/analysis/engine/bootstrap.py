@@ -1,7 +1,7 @@
 """The cluster bootstrap: an expression's value in each resample of one group's rows.
 
-Sums, means and counts need only a total for each cluster, which a resample weights. Anything else is evaluated
-on copied rows, with each draw as one group of a scope.
+Sums, means and counts need only a total for each cluster, which a resample weights. Anything else is
+evaluated on copied rows, with each draw as one group of a scope.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -33,6 +33,9 @@ class Clusters:
     @property
     def count(self) -> int:
         return sum(self.strata)
+
+
+Resampler = Callable[[Interval, Scope, Clusters], Values]
 
 
 def cluster_labels(keys: Sequence[Key], place: Place, scope: Scope) -> list[Labels] | str:
@@ -76,13 +79,13 @@ def find_clusters(interval: Interval, scope: Scope) -> Clusters | str:
 def resampled(value: Expr, interval: Interval, scope: Scope, clusters: Clusters) -> Values:
     """The value in each draw. The scope holds one group."""
     assert scope.rows is not None and interval.draws is not None and interval.seed is not None
+    chunk = max(1, _CHUNK // len(scope.rows))
     scope = replace(scope, within_clusters=_nesting(value, interval, scope))
     members = Members(clusters.of, clusters.count)
     tops = [node for node in outermost(value) if isinstance(node, Aggregate)]
     if all(_is_additive(node, scope) for node in tops):
         once = _copied(scope, members, np.arange(clusters.count)[None])
         return _weighted(value, tops, once, _weights(interval.seed, clusters.strata, interval.draws))
-    chunk = max(1, _CHUNK // len(scope.rows))
     parts = []
     for drawn in cluster_draws(interval.seed, clusters.strata, interval.draws, chunk):
         draws = _copied(scope, members, drawn)
@@ -166,7 +169,11 @@ def _cluster_totals(node: Aggregate, once: Scope, count: int) -> tuple[Floats, F
     cluster, gaps = copies_at(taken.items).codes, taken.gaps().unknown
     terms = taken.columns[0].data if taken.columns else np.ones(len(cluster))
     sizes = np.bincount(cluster, minlength=count).astype(np.float64)
-    return totals(np.where(gaps, 0.0, terms), cluster, count), sizes, totals(gaps * 1.0, cluster, count)
+    return (
+        totals(np.where(gaps, 0.0, terms), cluster, count),
+        sizes,
+        totals(gaps.astype(np.float64), cluster, count),
+    )
 
 
 def _weights(seed: int, strata: tuple[int, ...], draws: int) -> Iterable[Floats]:

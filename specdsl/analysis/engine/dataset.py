@@ -125,7 +125,7 @@ class Dataset:
         owners, found = join(ours, theirs)
         own = [{name: cell for name, cell in row.items() if name not in key} for row in labels.rows]
         unlabelled = np.setdiff1d(np.arange(self.frame.size), owners)
-        rows = [*(own[place] for place in found.tolist()), *([{}] * len(unlabelled))]
+        rows: list[Row] = [*(own[place] for place in found.tolist()), *([{}] * len(unlabelled))]
         owners = np.concatenate([owners, unlabelled])
         order = np.argsort(owners, kind="stable")
         in_order = [rows[place] for place in order.tolist()]
@@ -158,7 +158,9 @@ class Dataset:
 
 
 def _details(row: EpisodeRow, table: str) -> Sequence[Row]:
-    return row.calls if table == "calls" else row.steps
+    if table == "calls":
+        return row.calls
+    return [{**step, "step": number} for number, step in enumerate(row.steps, 1)]
 
 
 def _orders(stages: Sequence[Stage]) -> dict[str, Order]:

@@ -1,6 +1,6 @@
 """Evaluates a typed expression for every group of a scope at once."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -86,9 +86,9 @@ def at(expr: Expr, place: Place, scope: Scope) -> Values:
         return series.values
     names = list(series.entries.keys)
     found = find(_columns(place, names, scope), _columns(series.entries, names, scope))
-    missing = np.full(len(place), f"`{spell(expr)}` has no value", dtype=object)
+    missing = objects([f"`{spell(expr)}` has no value"]).repeat(len(place))
     if scope.within_clusters is None:
-        missing[found < 0] += objects([place.describe(entry) for entry in np.flatnonzero(found < 0)])
+        missing[found < 0] += objects([place.describe(entry) for entry in np.flatnonzero(found < 0).tolist()])
     return series.values.look_up(found, missing)
 
 
@@ -257,7 +257,8 @@ def narrow(
     ]
     if by and scope.within_clusters is not None and scope.within_clusters(by):
         # A cluster drawn twice is two groups, and one that was not drawn is none.
-        keys = [*(Splitter(key.name, key.labels) for key in keys), Splitter(COPY, copies_at)]
+        keys = [replace(key, planned=False) for key in keys]
+        keys.append(Splitter(COPY, copies_at))
     return split(Grouping(grouping.groups, items, planned), keys, listing=listing)
 
 
@@ -273,23 +274,23 @@ def sample(
         grouping = narrow(Grouping(groups, entries, lambda: entries), scope, where, by)
     else:
         assert scope.rows is not None
-        side = _one_side(qualifier_of(*terms, *(key.value for key in by)))
-        planned = scope.planned
-        grouping = narrow(
-            Grouping(groups, side(scope.rows), lambda: (all_ := planned()) and side(all_)), scope, where, by
-        )
+        side = qualifier_of(*terms, *(key.value for key in by))
+
+        def planned() -> Rows | None:
+            episodes = scope.planned()
+            return None if episodes is None else one_side(episodes, side)
+
+        grouping = narrow(Grouping(groups, one_side(scope.rows, side), planned), scope, where, by)
     # Aggregates within the arguments range over the whole block, so they are looked up by its groups.
     outside = replace(grouping.items, group=grouping.groups.group[grouping.items.group])
     return Sample(grouping.groups, grouping.items, [at(argument, outside, scope) for argument in arguments])
 
 
-def _one_side(qualifier: str | None) -> Callable[[Rows], Rows]:
-    def keep(rows: Rows) -> Rows:
-        if qualifier is None or not isinstance(rows.frame, QualifiedFrame):
-            return rows
-        return rows.where(rows.frame.belongs_to(qualifier).take(rows.index))
-
-    return keep
+def one_side(rows: Rows, qualifier: str | None) -> Rows:
+    """Without `pair`, an aggregate that names an arm has only that arm's rows."""
+    if qualifier is None or not isinstance(rows.frame, QualifiedFrame):
+        return rows
+    return rows.where(rows.frame.belongs_to(qualifier).take(rows.index))
 
 
 def sample_of(node: Aggregate, scope: Scope) -> Sample:
@@ -313,7 +314,9 @@ def _aggregate(node: Aggregate, scope: Scope) -> Series:
             objects([f"`{spelt}` needs {reducer.needs}"]),
         )
         if scope.within_clusters is None:
-            why[failed] += objects([taken.groups.describe(group) for group in np.flatnonzero(failed)])
+            why[failed] += objects(
+                [taken.groups.describe(group) for group in np.flatnonzero(failed).tolist()]
+            )
         result = result.voided(failed, why)
     soundness = taken.soundness() if scope.within_clusters else explained(taken)
     if node.function in ("any", "all") and soundness.why is not None:

@@ -152,6 +152,10 @@ class SourceFrame(Frame):
         return read_cells(cells, column, lambda row: f"in row {row + 1} of source `{self.name}`")
 
 
+def evaluate_constant(expr: Expr) -> float:
+    return float(SourceFrame("", [{}]).evaluate(expr).data[0])
+
+
 class QualifiedFrame(Frame):
     """Unpaired rows, where `gateway.x` is `x` on that arm's rows and unknown on the others."""
 

@@ -34,7 +34,7 @@ class Grouping(Generic[P]):
 
 
 def split(grouping: Grouping[P], keys: Sequence[Splitter[P]], *, listing: bool = False) -> Grouping[P]:
-    """In a `listing`, the items with an unknown key are one more group. Otherwise they might belong to any."""
+    """In a `listing`, items with an unknown key are one more group. Otherwise they might belong to any."""
     anchored = False
     for key in keys:
         grouping = _split_once(grouping, key, keep_empty=anchored and not listing, strict=not listing)
@@ -69,9 +69,11 @@ def _split_once(outer: Grouping[P], key: Splitter[P], *, keep_empty: bool, stric
     def planned_within() -> P | None:
         if (episodes := outer.planned()) is None:
             return None
-        ours, theirs = [numbered(episodes.group, count)], [numbered(parent, count)]
+        ours: list[Labels] = [numbered(episodes.group, count)]
+        theirs: list[Labels] = [numbered(parent, count)]
         if key.fixed:
-            ours, theirs = [*ours, key.labels(episodes)], [*theirs, level]
+            ours.append(key.labels(episodes))
+            theirs.append(level)
         episode, group = join(ours, theirs)
         return replace(episodes.take(episode), group=group)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from specdsl.analysis.engine.bootstrap import cluster_labels, find_clusters, resampled
+from specdsl.analysis.engine.bootstrap import Resampler, cluster_labels, find_clusters
 from specdsl.analysis.engine.evaluator import Sample, evaluate, explained, is_series, sample
 from specdsl.analysis.engine.labels import Members, distinct
 from specdsl.analysis.engine.scope import Scope
@@ -84,13 +84,13 @@ def _clustered_t(taken: Sample, interval: Interval, scope: Scope) -> list[Spread
     ]
 
 
-def bootstrap(value: Expr, interval: Interval, group: Scope) -> Spread:
+def bootstrap(resample: Resampler, interval: Interval, group: Scope) -> Spread:
     clusters = find_clusters(interval, group)
     if isinstance(clusters, str):
         return Spread(Bounds(reason=clusters))
     if clusters.count < 2:
         return Spread(Bounds(reason="a bootstrap needs at least two clusters"), clusters.count)
-    values = resampled(value, interval, group, clusters)
+    values = resample(interval, group, clusters)
     if (undefined := int(values.unknown.sum())) > MOST_UNDEFINED_DRAWS * len(values):
         cause = values.reason(int(values.unknown.argmax()))
         reason = f"{undefined} of {len(values)} bootstrap draws are undefined, which is over 1%: {cause}"

@@ -94,7 +94,7 @@ def concatenate(parts: Sequence[Labels]) -> Labels:
 
 
 def distinct(columns: Sequence[Labels]) -> tuple[Ints, Ints]:
-    """Numbers each combination of keys, in key order. Gives each item's number and each number's first item."""
+    """Numbers the combinations of keys in order. Gives each item's number, and each number's first item."""
     numbers, count = np.zeros(len(columns[0].codes), dtype=np.intp), 1
     for column in columns:
         numbers, count = _close_gaps(numbers * len(column.levels) + column.codes, count * len(column.levels))

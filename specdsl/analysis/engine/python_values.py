@@ -10,13 +10,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from specdsl.analysis.engine.bootstrap import Clusters, find_clusters
 from specdsl.analysis.engine.dataset import Dataset
+from specdsl.analysis.engine.draws import cluster_draws
 from specdsl.analysis.engine.frames import DetailFrame, Frame, SourceFrame
-from specdsl.analysis.engine.scope import Rows
-from specdsl.analysis.engine.values import Values
+from specdsl.analysis.engine.labels import Members
+from specdsl.analysis.engine.scope import Scope
+from specdsl.analysis.engine.values import Ints, Values, from_cells
 from specdsl.analysis.results import Figures
 from specdsl.errors import InputError
-from specdsl.plan.analysis import Selection
+from specdsl.plan.analysis import Interval, Selection
 from specdsl.plan.base import Type
 from specdsl.plan.expressions import Column, Expr
 from specdsl.readers.cells import infer_type
@@ -40,12 +43,24 @@ class PythonEstimator:
         except InputError as error:
             return error.message
 
-    def __call__(self, rows: Rows) -> Figures:
+    def __call__(self, group: Scope, interval: Interval | None) -> Figures:
+        assert group.rows is not None
+        clusters = None if interval is None else find_clusters(interval, group)
+        return self._on(group.rows.index, clusters.of if isinstance(clusters, Clusters) else None)
+
+    def resampled(self, interval: Interval, group: Scope, clusters: Clusters) -> Values:
+        assert group.rows is not None and interval.seed is not None and interval.draws is not None
+        members, index = Members(clusters.of, clusters.count), group.rows.index
+        draws = cluster_draws(interval.seed, clusters.strata, interval.draws, chunk=16)
+        found = [self._on(index[rows], copies) for chunk in draws for copies, rows in map(members.of, chunk)]
+        return from_cells([each.value for each in found], "number", lambda draw: str(found[draw].reason))
+
+    def _on(self, rows: Ints, clusters: Ints | None) -> Figures:
         if isinstance(self.function, str):
             return Figures(reason=self.function)
-        arrays = {
-            name: _array(values.take(rows.index), kind) for name, (values, kind) in self.columns.items()
-        }
+        arrays = {name: _array(values.take(rows), kind) for name, (values, kind) in self.columns.items()}
+        if clusters is not None:  # the function's way to tell two draws of one cluster apart
+            arrays.setdefault("cluster", clusters.copy())
         try:
             with redirect_stdout(sys.stderr):  # standard output may be one JSON object
                 returned = self.function(arrays)
@@ -66,7 +81,7 @@ def _figures(returned: Mapping[Any, Any]) -> Figures | str:
     for name, given in returned.items():
         if given is not None and not isinstance(given, Real | np.bool_):
             return f"a {type(given).__name__} as `{name}`, where a number is needed"
-        numbers[name] = float(given) if given is not None and abs(given) < sys.float_info.max else None
+        numbers[name] = _finite(given)
     value, lower, upper, p = numbers.values()
     if value is None:
         return f"{returned['value']}, which is not a finite number"
@@ -75,6 +90,10 @@ def _figures(returned: Mapping[Any, Any]) -> Figures | str:
     if (-math.inf if lower is None else lower) > (math.inf if upper is None else upper):
         return "a lower bound above its upper bound"
     return Figures(value=value, lower=lower, upper=upper, p=p)
+
+
+def _finite(number: Any) -> float | None:
+    return float(number) if number is not None and abs(number + 0) <= sys.float_info.max else None
 
 
 def _readable(dataset: Dataset, selection: Selection, frame: Frame) -> Iterator[tuple[str, Expr]]:

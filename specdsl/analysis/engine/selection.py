@@ -90,14 +90,15 @@ def _sides(
     rows: Rows, scope: Scope, selection: Selection, pooled: bool, *, planned: bool
 ) -> tuple[Rows, str | None]:
     """The rows as the qualifiers see them, and what is wrong with the pairs, if anything."""
-    assert isinstance(rows.frame, QualifiedFrame)
+    frame = rows.frame
+    assert isinstance(frame, QualifiedFrame)
     if selection.pair:
         for part in conjuncts(selection.where):
             if _is_bare(part, scope) and (not planned or is_fixed(part, scope)):
                 rows = rows.where(as_truths(at(part, rows, scope)))
         return _pair(rows, scope, selection)
     if selection.qualifiers and not pooled:
-        named = reduce(either, map(rows.frame.belongs_to, selection.qualifiers))
+        named = reduce(either, map(frame.belongs_to, selection.qualifiers))
         rows = rows.where(named.take(rows.index))
     return rows, None
 

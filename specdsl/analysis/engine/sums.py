@@ -10,9 +10,9 @@ _LARGEST_EXPONENT = 1023
 
 
 def exact_parts(numbers: Floats, terms: int) -> list[Floats]:
-    """Splits finite numbers into parts, largest first, such that any `terms` of one part add without rounding.
+    """Splits finite numbers into parts, largest first. Any `terms` of one part add without rounding.
 
-    Adding and removing a large power of two keeps only a number's leading bits (Rump, Ogita and Oishi, 2008).
+    Adding and removing a large power of two keeps only a number's leading bits; the rest go on.
     """
     parts: list[Floats] = []
     while largest := float(np.abs(numbers).max(initial=0.0)):

@@ -1,0 +1,116 @@
+"""One simulated run: stages open on their gates, caps cut them, and binding rules stop them."""
+
+from bisect import bisect_left
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from specdsl.analysis import steering
+from specdsl.analysis.data import EpisodeRow, RunData
+from specdsl.analysis.engine.values import Floats, Ints
+from specdsl.analysis.layout import sized_by_estimates
+from specdsl.analysis.power.spending import Queue, Usage, caps_of, run_under_caps
+from specdsl.analysis.power.worlds import World
+from specdsl.plan.design import Stage
+from specdsl.plan.episodes import Episode
+from specdsl.plan.model import Plan
+
+
+@dataclass
+class Trial:
+    ended: list[EpisodeRow]  # as each would end if it ran
+    wanted: dict[str, Floats]
+    shares: Floats  # how much of each has run
+    omitted: set[str] = field(default_factory=set)
+    bound_by: dict[str, str] = field(default_factory=dict)
+    capped: bool = False
+
+    @property
+    def spent(self) -> dict[str, Floats]:
+        return {measure: amounts * self.shares for measure, amounts in self.wanted.items()}
+
+
+class Study:
+    def __init__(self, plan: Plan, episodes: Sequence[Episode], world: World, supplies: RunData) -> None:
+        self.plan, self.episodes, self.world, self._supplies = plan, episodes, world, supplies
+        self.caps = list(caps_of(plan.design, episodes))
+        self._usage = Usage(plan.design, episodes, world.means)
+        self._queues = {stage.name: Queue(stage, episodes) for stage in plan.design.stages}
+
+    def run(self, rng: np.random.Generator) -> Trial:
+        trial = self._draw(rng)
+        for stage in self.plan.design.stages:
+            queue = self._queues[stage.name].draw(rng)
+            if self._opens(stage, trial):
+                queue = queue[[self.episodes[place].id not in trial.omitted for place in queue.tolist()]]
+                trial.shares[queue] = run_under_caps(queue, trial.wanted, trial.spent, self.caps)
+                self._bind(stage, queue, trial)
+                trial.capped |= stage.name not in trial.bound_by and bool((trial.shares[queue] < 1).any())
+        return trial
+
+    def data(self, trial: Trial) -> RunData:
+        rows = [
+            row if share == 1 else EpisodeRow(row.episode, "cut" if share else "not_run", {})
+            for row, share in zip(trial.ended, trial.shares.tolist(), strict=True)
+            if row.episode.id not in trial.omitted
+        ]
+        return replace(self._supplies, episodes=rows, bound_by=trial.bound_by)
+
+    def _draw(self, rng: np.random.Generator) -> Trial:
+        columns = self.world.draw(rng)
+        statuses = columns.pop("status", ["finished"] * len(self.episodes))
+        wanted = self._usage.of(columns)
+        for cap in self.caps:
+            if cap.per_episode and cap.measure in wanted:
+                over = cap.covers & (wanted[cap.measure] > cap.amount)
+                wanted[cap.measure] = np.where(over, cap.amount, wanted[cap.measure])
+                statuses = [
+                    "limit" if stop else status for stop, status in zip(over.tolist(), statuses, strict=True)
+                ]
+        roles = self.plan.design.models
+        if "cost" in wanted and ("cost" in columns or all(f"{role}_cost" in columns for role in roles)):
+            known = [
+                None not in cells
+                for cells in zip(*(columns[name] for name in columns if name.endswith("cost")), strict=True)
+            ]
+            columns["cost"] = [
+                cost if sure else None for cost, sure in zip(wanted["cost"].tolist(), known, strict=True)
+            ]
+        rows = [
+            EpisodeRow(episode, status, dict(zip(columns, cells, strict=True)))
+            for episode, status, *cells in zip(self.episodes, statuses, *columns.values(), strict=True)
+        ]
+        return Trial(rows, wanted, np.zeros(len(rows)))
+
+    def _opens(self, stage: Stage, trial: Trial) -> bool:
+        if stage.after is not None:
+            gate = steering.decide_gate(self.plan, stage.after, self.data(trial))
+            if any(group.outcome != "pass" for group in gate.groups):
+                return False
+        omitted = (
+            steering.omitted(self.plan, stage.name, self.data(trial)) if sized_by_estimates(stage) else []
+        )
+        trial.omitted.update(omitted or ())
+        return omitted is not None
+
+    def _bind(self, stage: Stage, queue: Ints, trial: Trial) -> None:
+        rules = {**self.plan.analysis.gates, **self.plan.analysis.claims}.items()
+        binding = [
+            name
+            for name, rule in rules
+            if rule.binding and rule.selection and stage.name in rule.selection.stages
+        ]
+        started = queue[trial.shares[queue] > 0]
+
+        def lost_after(count: int) -> str | None:
+            shares = trial.shares.copy()
+            shares[started[count:]] = 0
+            data = self.data(replace(trial, shares=shares))
+            return next((name for name in binding if steering.out_of_reach(self.plan, name, data)), None)
+
+        # A rule that is out of reach stays so, which lets a bisection find the moment.
+        if binding and len(started) and lost_after(len(started) - 1):
+            count = bisect_left(range(len(started)), True, key=lambda count: lost_after(count) is not None)
+            trial.bound_by[stage.name] = lost_after(count) or ""
+            trial.shares[started[count:]] = 0

@@ -1,0 +1,100 @@
+"""Counts outcomes, and intervals that held the truth, over many simulations."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from statistics import fmean
+
+from specdsl.analysis.engine.evaluator import at
+from specdsl.analysis.engine.frames import evaluate_constant
+from specdsl.analysis.engine.scope import outermost
+from specdsl.analysis.engine.values import TOLERANCE
+from specdsl.analysis.estimates import Worked
+from specdsl.analysis.power.results import IntervalCoverage, RulePower, Share
+from specdsl.analysis.results import Figures, GroupKey, RuleResult
+from specdsl.analysis.rules import NOT_TESTABLE, criteria_of, outcomes_of
+from specdsl.plan.analysis import Estimate, PythonValue
+from specdsl.plan.expressions import Aggregate, Apply, Constant, Expr
+from specdsl.plan.rules import Rule
+
+
+class RuleTally:
+    def __init__(self, name: str, rule: Rule, *, gate: bool) -> None:
+        self.name, self.rule, self.gate = name, rule, gate
+        self._outcomes: dict[GroupKey, Counter[str]] = defaultdict(Counter)
+        self._met: dict[GroupKey, Counter[str]] = defaultdict(Counter)
+        self._reasons: dict[GroupKey, Counter[str | None]] = defaultdict(Counter)
+
+    def add(self, result: RuleResult) -> None:
+        for group in result.groups:
+            self._outcomes[group.key][group.outcome] += 1
+            self._met[group.key].update({criterion.name for criterion in group.criteria if criterion.met})
+            if group.outcome == NOT_TESTABLE:
+                self._reasons[group.key][group.reason] += 1
+
+    def results(self, simulations: int) -> Iterator[RulePower]:
+        by = tuple(key.name for key in self.rule.by)
+        for key, seen in self._outcomes.items():
+            counts = {name: seen[name] for name in outcomes_of(self.rule, gate=self.gate)}
+            counts[NOT_TESTABLE] += simulations - seen.total()  # those in which the group had no row
+            outcomes = {name: Share(count, simulations) for name, count in counts.items()}
+            criteria = {
+                name: Share(self._met[key][name], simulations) for name, _, _ in criteria_of(self.rule)
+            }
+            reason = next((reason for reason, _ in self._reasons[key].most_common(1)), None)
+            yield RulePower(self.name, by, key, outcomes, criteria, reason)
+
+
+class IntervalTally:
+    """The truth is the value with each aggregate at its mean over all simulations.
+
+    That is exact for means, differences and ratios of sums, where the mean of a ratio would be biased.
+    """
+
+    def __init__(self, name: str, estimate: Estimate) -> None:
+        self.name, self.estimate = name, estimate
+        value = estimate.value
+        found = (
+            []
+            if isinstance(value, PythonValue)
+            else [n for n in outermost(value) if isinstance(n, Aggregate)]
+        )
+        self._parts = [] if any(part.by for part in found) else found
+        self._seen: dict[GroupKey, list[tuple[Figures, Sequence[float]]]] = defaultdict(list)
+
+    def add(self, worked: Worked) -> None:
+        parts = [at(part, worked.scope.scalars(), worked.scope).data.tolist() for part in self._parts]
+        for figures, *values in zip(worked.figures, *parts, strict=True):
+            if figures.value is not None:
+                self._seen[figures.key].append((figures, values))
+
+    def results(self) -> Iterator[IntervalCoverage]:
+        assert self.estimate.interval is not None
+        by, level = tuple(key.name for key in self.estimate.by), float(self.estimate.interval.level)
+        for key, seen in self._seen.items():
+            truth = self._truth(seen)
+            bounds = [(f.lower, f.upper) for f, _ in seen if f.lower is not None and f.upper is not None]
+            if bounds:
+                covered = sum(lower - TOLERANCE <= truth <= upper + TOLERANCE for lower, upper in bounds)
+                yield IntervalCoverage(self.name, by, key, level, truth, Share(covered, len(bounds)))
+
+    def _truth(self, seen: Sequence[tuple[Figures, Sequence[float]]]) -> float:
+        value = self.estimate.value
+        if self._parts and not isinstance(value, PythonValue):
+            means = dict(
+                zip(self._parts, map(fmean, zip(*(parts for _, parts in seen), strict=True)), strict=True)
+            )
+            plain = _substituted(value, means)
+            if (
+                all(isinstance(node, Apply | Constant) for node in outermost(plain))
+                and (truth := evaluate_constant(plain)) == truth
+            ):
+                return truth
+        return fmean(figures.value or 0.0 for figures, _ in seen)
+
+
+def _substituted(expr: Expr, means: Mapping[Aggregate, float]) -> Expr:
+    if isinstance(expr, Aggregate):
+        return Constant(type="number", value=repr(means[expr]))
+    if not isinstance(expr, Apply):
+        return expr
+    return expr.model_copy(update={"arguments": tuple(_substituted(part, means) for part in expr.arguments)})

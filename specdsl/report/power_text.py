@@ -1,0 +1,96 @@
+"""A power simulation as JSON, and for the terminal."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
+
+from specdsl.analysis.power.results import IntervalCoverage, Power, RulePower, Share, Sweep
+from specdsl.analysis.results import GroupKey
+from specdsl.report import formatting
+
+T = TypeVar("T", RulePower, IntervalCoverage)
+
+
+def title_of(name: str, by: Sequence[str], key: GroupKey) -> str:
+    levels = ", ".join(f"{each} = {formatting.key(level)}" for each, level in zip(by, key, strict=True))
+    return f"{name} ({levels})" if levels else name
+
+
+def _named(items: Sequence[T], body: Callable[[T], dict[str, Any]]) -> dict[str, Any]:
+    """A grouped one has `by` and `groups`, as in analysis.json."""
+    found: dict[str, Any] = {}
+    for item in items:
+        if item.by:
+            groups = found.setdefault(item.name, {"by": list(item.by), "groups": []})["groups"]
+            groups.append({**body(item), "key": list(item.key)})
+        else:
+            found[item.name] = body(item)
+    return found
+
+
+def power_json(power: Power, sweep: Sweep | None = None) -> dict[str, Any]:
+    def outcomes(rule: RulePower) -> dict[str, Any]:
+        return {name: share.value for name, share in rule.outcomes.items()}
+
+    def coverage(interval: IntervalCoverage) -> dict[str, Any]:
+        share = interval.covered
+        return {
+            "level": interval.level,
+            "truth": interval.truth,
+            "coverage": share.value,
+            "standard_error": share.error,
+            "simulations": share.of,
+        }
+
+    rules = [*power.gates, *power.claims]
+    found: dict[str, Any] = {
+        "simulations": power.simulations,
+        "cost": power.cost,
+        "capped": power.capped.value,
+        "claims": _named(power.claims, outcomes),
+        "gates": _named(power.gates, outcomes),
+        "standard_errors": _named(rules, lambda rule: {name: s.error for name, s in rule.outcomes.items()}),
+        "criteria": _named(rules, lambda rule: {name: s.value for name, s in rule.criteria.items()}),
+        "intervals": _named(power.intervals, coverage),
+        "notes": list(power.notes),
+    }
+    if power.cost is None:
+        found["reason"] = "no cost is drawn, and no arm has an `expected_cost`"
+    if sweep is not None:
+        found["sweep"] = [{sweep.over: size, **power_json(point)} for size, point in sweep.points.items()]
+    return found
+
+
+def _chance(share: Share) -> str:
+    return f"{share.value:6.1%} \N{PLUS-MINUS SIGN} {share.error * 100:.1f}"
+
+
+def _spend(power: Power) -> str:
+    return "unknown" if power.cost is None else formatting.money(power.cost)
+
+
+def power_lines(name: str, power: Power, sweep: Sweep | None = None) -> Iterator[str]:
+    runs = formatting.counted(power.simulations, "simulation")
+    yield f"{name}: {runs}, \N{PLUS-MINUS SIGN} one standard error"
+    stopped = f"; a cap stops {power.capped.value:.1%} of runs" if power.capped.times else ""
+    yield f"  mean spend {_spend(power)}{stopped}"
+    for kind, rules in (("gate", power.gates), ("claim", power.claims)):
+        for rule in rules:
+            yield f"  {kind} {title_of(rule.name, rule.by, rule.key)}"
+            shares = [*rule.outcomes.items(), *((f"{each} holds", s) for each, s in rule.criteria.items())]
+            width = max(len(label) for label, _ in shares)
+            yield from (f"    {label:<{width}}  {_chance(share)}" for label, share in shares)
+            if rule.untestable_because:
+                yield f"    When not testable, most often: {rule.untestable_because}."
+    titles = [title_of(each.name, each.by, each.key) for each in power.intervals]
+    if titles:
+        yield "  intervals that hold the true value"
+    for title, each in zip(titles, power.intervals, strict=True):
+        stated = f"stated {each.level * 100:g}%, true value {each.truth:.3g}"
+        yield f"    {title:<{max(map(len, titles))}}  {_chance(each.covered)}  ({stated})"
+    for size, point in sweep.points.items() if sweep else ():
+        assert sweep is not None
+        yield f"  with {size:,} {sweep.over}: mean spend {_spend(point)}"
+        for rule in (*point.gates, *point.claims):
+            chances = ", ".join(f"{outcome} {share.value:.1%}" for outcome, share in rule.outcomes.items())
+            yield f"    {title_of(rule.name, rule.by, rule.key)}: {chances}"
+    yield from (f"  Note: {note}" for note in power.notes)
