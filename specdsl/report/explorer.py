@@ -136,7 +136,7 @@ def _turns(exchanges: Sequence[Exchange]) -> Iterator[tuple[str, str]]:
     earlier: dict[str, Exchange] = {}
     for exchange in exchanges:
         for message in _new_messages(earlier.get(exchange.role), exchange):
-            yield f"{message.get('role', 'message')} → {exchange.role}", _said(message)
+            yield f"to {exchange.role}, as {message.get('role', 'user')}", _said(message)
         yield f"{exchange.role} replies", "(no reply)" if exchange.reply is None else _said(exchange.reply)
         earlier[exchange.role] = exchange
 

@@ -107,6 +107,6 @@ def _spell(shown: Decimal, style: Style) -> str:
     sign, size = "-" if shown < 0 else "", abs(shown)
     if style != "money" and size and not -5 < size.adjusted() < 15:
         return f"{sign}{size.normalize():e}"
-    whole, _, fraction = format(size, ",f" if size >= 10_000 else "f").partition(".")
+    whole, _, fraction = format(size, ",f").partition(".")
     fraction = fraction.rstrip("0").ljust({"money": 2, "percent": 1, "pp": 1}.get(style, 0), "0")
     return f"{sign}{'$' if style == 'money' else ''}{whole}{'.' if fraction else ''}{fraction}"

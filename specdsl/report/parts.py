@@ -12,6 +12,7 @@ Tone = Literal["good", "bad", "unsure", "neutral"]
 
 MOST_ROWS = 500
 _LONGEST_FIGURE = 30
+_FIGURE = re.compile(r"-?\$?\d\S*|\[-?\$?\d\S*, \S*\]")
 
 
 @dataclass(frozen=True)
@@ -132,10 +133,16 @@ def joined(lines: Iterable[Line], separator: str = ", ") -> tuple[Span, ...]:
     return tuple(span for line in lines for span in (separator, *spans(line)))[1:]
 
 
+def message(text: str) -> tuple[Span, ...]:
+    """One of specdsl's own messages, which put names in backticks."""
+    pieces = re.split(r"`([^`]+)`", text)
+    return tuple(Code(piece) if place % 2 else piece for place, piece in enumerate(pieces) if piece)
+
+
 def words(line: Line) -> str:
     return "".join(span if isinstance(span, str) else span.text for span in spans(line))
 
 
 def _is_numeric(line: Line) -> bool:
     text = words(line)
-    return text in ("", "undefined", "unknown") or (text.lstrip("-$")[:1].isdigit() and " " not in text)
+    return text in ("", "undefined", "unknown") or bool(_FIGURE.fullmatch(text))

@@ -151,17 +151,8 @@ def _stage_size(plan: Plan, stage: Stage, size: int) -> Line:
         text += f": at most {counted(size, 'episode')}, as earlier estimates decide"
     else:
         text += f"{', less those omitted' if stage.omit else ''}: {counted(size, 'episode')}"
-    batches = stage.schedule.batches
-    if len(batches) > 1:
-        picks = (
-            ", ".join(
-                f"{key} {' or '.join(map(formatting.key, levels))}" for key, levels in batch.select.items()
-            )
-            for batch in batches
-        )
-        text += f". The batches run in this order: {'; '.join(picks)}"
-    else:
-        text += f", in {stage.schedule.order} order"
+    batches = len(stage.schedule.batches)
+    text += f", in {batches} batches" if batches > 1 else f", in {stage.schedule.order} order"
     return ("Stage ", Code(stage.name), f": {text}.") if len(plan.design.stages) > 1 else f"{text}."
 
 

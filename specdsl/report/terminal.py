@@ -30,7 +30,7 @@ def terminal_summary(record: RunRecord) -> str:
         blocks.append([f"Warning: {words(line)}" for line in caution_lines(results)[:_MOST_GROUPS]])
     if record.amended and record.amended.results:
         blocks.append([*_rules(record.amended.plan, record.amended.results, "Post hoc ")])
-    blocks.append([f"Episodes: {episodes_sentence(record)}.", spend_sentence(record)])
+    blocks.append([f"Episodes: {episodes_sentence(record)}", spend_sentence(record)])
     mask = mask_for(record)
     return "\n\n".join(
         "\n".join(clip(plain(mask(line)).replace("\n", " "), _MOST_CHARACTERS) for line in block)

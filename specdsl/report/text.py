@@ -54,7 +54,9 @@ def markdown_start(line: str) -> str:
 
 def markdown_code(text: str) -> str:
     line = one_line(text).strip()
-    return markdown(line) if not line or re.search(r"[`|]|<(?![\s=])", line) else f"`{line}`"
+    if not line or re.search(r"``|\||<(?![\s=])", line):
+        return markdown(line)
+    return f"`` {line} ``" if "`" in line else f"`{line}`"
 
 
 def _forms(word: str) -> tuple[str, ...]:

@@ -4,9 +4,11 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from specdsl.analysis.results import Results
+from specdsl.analysis.results import Caution, Results
+from specdsl.plan.episodes import Status
 from specdsl.report import formatting
-from specdsl.report.parts import Code, Facts, Figure, Line, Paragraph, Section
+from specdsl.report.formatting import number
+from specdsl.report.parts import Code, Facts, Figure, Line, Paragraph, Section, message
 from specdsl.report.plots import claims_forest
 from specdsl.report.record import RunRecord, Version
 from specdsl.report.scales import estimate_scales
@@ -19,6 +21,15 @@ from specdsl.report.wording import Writer
 
 _NOTHING = Section("", ())
 _MOST_CAUTIONS = 50
+_ENDINGS: dict[Status, str] = {
+    "finished": "finished",
+    "limit": "ended at their own limit",
+    "error": "ended in error",
+    "cut": "cut short",
+    "invalid": "invalid",
+    "running": "running",
+    "not_run": "not run",
+}
 
 
 @dataclass(frozen=True)
@@ -78,7 +89,9 @@ class Verdict:
 def build_verdict(record: RunRecord) -> Verdict:
     """Every text in it is already masked."""
     mask, plan = mask_for(record), record.registered.plan
-    registered = _outcomes(record.registered, mask)
+    # With no verdict there is nothing to keep apart, so the denominators are those of the whole run.
+    undecided = Version(plan, record.data, None)
+    registered = _outcomes(record.registered if record.registered.results else undecided, mask)
     denominators = [*registered.denominators.parts, *accounts.mishaps(record)]
     amended = record.amended if record.amended and record.amended.results else None
     notes = [Paragraph(plan.study.notes)] if plan.study.notes else []
@@ -104,20 +117,23 @@ def build_verdict(record: RunRecord) -> Verdict:
 
 
 def episodes_sentence(record: RunRecord) -> str:
-    tally = Counter(run_statuses(record))
-    others = [
-        f"{formatting.number(count)} {status}"
-        for status, count in sorted(tally.items())
-        if status != "finished"
-    ]
-    finished = f"{formatting.number(tally['finished'])} of {formatting.number(tally.total())} finished"
-    return f"{finished}; {formatting.series(others)}" if others else finished
+    tally, results = Counter(run_statuses(record)), record.registered.results
+    endings = [f"{number(tally[status])} {phrase}" for status, phrase in _ENDINGS.items() if tally[status]]
+    sentence = f"{number(tally.total())} planned: {formatting.series(endings)}."
+    if results and (counted := sum(results.counted)) != tally["finished"]:
+        sentence += f" The registered analysis counts {number(counted)}."
+    return sentence
 
 
 def caution_lines(results: Results) -> list[Line]:
-    lines: list[Line] = [(Code(one.subject), f": {one.message}") for one in results.cautions[:_MOST_CAUTIONS]]
+    lines: list[Line] = [_caution(one) for one in results.cautions[:_MOST_CAUTIONS]]
     more = len(results.cautions) - len(lines)
     return lines + ([f"{formatting.counted(more, 'more warning')} not shown."] if more else [])
+
+
+def _caution(caution: Caution) -> Line:
+    said = message(caution.message)
+    return said if Code(caution.subject) in said else (Code(caution.subject), ": ", *said)
 
 
 def _facts(record: RunRecord) -> Facts:
@@ -127,7 +143,7 @@ def _facts(record: RunRecord) -> Facts:
         ("Authors", formatting.series(study.authors, len(study.authors))),
         ("Status", record.status),
         ("Episodes", episodes_sentence(record)),
-        ("Spend", accounts.spend_sentence(record)),
+        ("Spend", accounts.spend_sentence(record).removeprefix("Spent ")),
         ("Registration", provenance.registration_summary(record)),
         ("Plan", Code(record.plan_hash)),
     ]

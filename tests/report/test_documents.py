@@ -43,7 +43,7 @@ def test_the_verdict_leads_with_the_claim_and_then_its_grounds(tmp_path):
     expected += ["## Denominators", "## Spend", "## Deviations", "No outside evidence", "specdsl verify"]
     places = [page.index(part) for part in expected]
     assert places == sorted(places)
-    assert "| hinted | 40 | 40 | 0 | 0 | 0 | 0 | 0 | 40 |" in page
+    assert "| hinted | 40 | 40 | 40 | 0 | 0 | 0 | 0 | 0 |" in page
 
 
 def test_analysis_json(tmp_path):
@@ -198,6 +198,6 @@ def test_an_authors_template_never_loses_the_verdict(tmp_path, name, template, e
 def test_long_tables_are_cut_and_say_so(tmp_path):
     spec = GUARDED.replace("1..40", "1..600") + "table every { columns = [episode, passed] }"
     page = markdown(make_record(tmp_path, spec, events=[fired(0.5, "warn")] * 900))
-    assert "The first 500 of 1200 rows." in page
+    assert "The first 500 of 1,200 rows." in page
     assert "These are the first and last 30 of 900." in page
     assert len(page) < 40_000

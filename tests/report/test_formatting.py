@@ -32,6 +32,7 @@ seeded = settings(derandomize=True, database=None, max_examples=200, deadline=No
         (604_800, "duration", [], "7d"),
         (1_234_567, "plain", [], "1,234,567"),
         (0.81038, "plain", [], "0.81"),
+        (2028, "plain", [], "2,028"),
         (1e300, "plain", [], "1e+300"),
         (float("nan"), "plain", [], "undefined"),
     ],

@@ -28,7 +28,7 @@ def denominators(version: Version) -> list[Part]:
         tally["counted"] += counts_too
     total = sum(tallies.values(), Counter())
     statuses = [status for status in get_args(Status) if status != "running" or total[status]]
-    columns = ["planned", *statuses, *(["counted"] if version.results else [])]
+    columns = ["planned", *(["counted"] if version.results else []), *statuses]
     staged = len(version.plan.design.stages) > 1
     rows: list[list[Line]] = [
         [stage if staged else "", arm, *(number(tally[column]) for column in columns)]
@@ -66,7 +66,8 @@ def spend(record: RunRecord) -> list[Part]:
         parts.append(grid(["Budget", "Measure", "Cap", "Used", "Share", "Note"], [*map(_cap, record.caps)]))
     if svg := spend_plot(record):
         parts.append(Figure("Spend over time", svg))
-    return parts + ([Heading("Calls"), _usage(record)] if record.calls else [])
+    settled = any(call.state == "settled" for call in record.calls)
+    return parts + ([Heading("Calls"), _usage(record)] if settled else [])
 
 
 def spend_sentence(record: RunRecord) -> str:
@@ -124,30 +125,26 @@ def _cap(cap: CapUse) -> list[Line]:
 
 
 def _usage(record: RunRecord) -> Part:
+    staged = len(record.plan.design.stages) > 1
     # Cost by arm is often the very outcome, so arms are pooled until there is a verdict.
-    arms = (
-        {row.episode.id: row.episode.arm for row in record.data.episodes} if record.registered.results else {}
-    )
+    episodes = [row.episode for row in record.data.episodes] if record.registered.results else []
+    scopes = {one.id: f"{one.stage} / {one.arm}" if staged else one.arm for one in episodes}
+    order = {scope: place for place, scope in enumerate(dict.fromkeys(scopes.values()))}
     groups: dict[tuple[str, str], list[CallRecord]] = defaultdict(list)
     for call in record.calls:
         if call.state == "settled":
-            scope = (
-                arms.get(call.episode or "", "episodes") if call.purpose == "episode" else f"({call.purpose})"
-            )
-            groups[scope, call.role].append(call)
-    rows: list[list[Line]] = [
-        [
-            scope,
-            role,
-            joined(Code(model) for model in sorted({str(call.columns.get("model")) for call in calls})),
-            number(len(calls)),
-            *(number(_total(calls, column)) for column in _TOKEN_COLUMNS),
-            money(_total(calls, "cost")),
-        ]
-        for (scope, role), calls in sorted(groups.items(), key=lambda item: (item[0][0][:1] == "(", item[0]))
-    ]
-    columns = ["Arm", "Role", "Model returned", "Calls", "Input tokens", "Of those, cached", "Output tokens"]
-    return grid([*columns, "Cost"], rows, keep_empty=True)
+            own = scopes.get(call.episode or "") if call.purpose == "episode" else None
+            groups[own or f"({call.purpose}s)", call.role].append(call)
+    keys = sorted(groups, key=lambda key: (order.get(key[0], len(order)), key))
+    columns = ["For", "Role", "Cost", "Calls", "Input tokens", "Of those, cached", "Output tokens"]
+    rows = [[*key, *_usage_figures(groups[key])] for key in keys]
+    return grid([*columns, "Model returned"], rows)
+
+
+def _usage_figures(calls: Sequence[CallRecord]) -> list[Line]:
+    models = sorted({formatting.key(call.columns.get("model")) for call in calls})
+    tokens = (number(_total(calls, column)) for column in _TOKEN_COLUMNS)
+    return [money(_total(calls, "cost")), number(len(calls)), *tokens, joined(map(Code, models))]
 
 
 def _total(calls: Sequence[CallRecord], column: str) -> float:

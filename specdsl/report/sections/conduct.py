@@ -9,9 +9,22 @@ from specdsl.plan.rules import Guard, Timing
 from specdsl.plan.spelling import spell
 from specdsl.report import formatting
 from specdsl.report.formatting import counted, money, number
-from specdsl.report.parts import Code, Facts, Heading, Line, Paragraph, Part, Span, Strong, grid, joined
+from specdsl.report.parts import (
+    Code,
+    Facts,
+    Heading,
+    Line,
+    Paragraph,
+    Part,
+    Span,
+    Strong,
+    grid,
+    joined,
+    message,
+)
 from specdsl.report.record import Deviation, Event, RunRecord
 from specdsl.report.scales import constant_number
+from specdsl.report.sections.design import describe_batch
 from specdsl.report.standing import events
 from specdsl.report.text import as_text
 
@@ -93,7 +106,7 @@ def probes(record: RunRecord) -> list[Part]:
 def history(record: RunRecord) -> list[Part]:
     told = [(event, line) for event in record.events if (line := _turning_point(record, event))]
     rows: list[list[Line]] = [[formatting.moment(event.time), line] for event, line in told]
-    return [grid(["Time", "What happened"], rows, rest=_IN_EVENTS)] if rows else []
+    return [grid(["Time", "Event"], rows, rest=_IN_EVENTS)] if rows else []
 
 
 def deviations(record: RunRecord) -> list[Part]:
@@ -101,7 +114,7 @@ def deviations(record: RunRecord) -> list[Part]:
     for place, deviation in enumerate(record.deviations, 1):
         parts += [Heading(f"Deviation {place}: {deviation.kind}"), _stamp(deviation)]
         if rows := [_change(change) for change in deviation.changes]:
-            columns = ["What changed", "Kind", "Old value", "New value"]
+            columns = ["Changed", "Kind", "Old value", "New value"]
             parts.append(grid(columns, rows, rest="analysis.json has them all."))
     looks = len(events(record, "look"))
     seen = f"{counted(looks, 'look')} at the data" if looks else "No look at the data"
@@ -120,12 +133,15 @@ def _left_out(found: list[Event], shown: list[Event]) -> list[Part]:
 
 
 def _place(record: RunRecord, detail: Mapping[str, Any]) -> str:
-    moment, batch = detail.get("moment"), detail.get("batch")
+    moment, batch = detail.get("moment"), detail.get("batch") or 0
     if moment == "start":
         return "at the start"
     stage = f" of {detail['stage']}" if len(record.plan.design.stages) > 1 and detail.get("stage") else ""
     word = {"before_batch": "before", "after_batch": "after"}.get(str(moment), "during")
-    return f"{word} batch {(batch or 0) + 1}{stage}"
+    batches = [one.schedule.batches for one in record.plan.design.stages if one.name == detail.get("stage")]
+    picked = batches[0][batch : batch + 1] if batches else ()
+    holds = f" ({describe_batch(picked[0])})" if picked and picked[0].select else ""
+    return f"{word} batch {batch + 1}{stage}{holds}"
 
 
 def _snapshot(detail: Mapping[str, Any]) -> Line:
@@ -150,7 +166,7 @@ def _alarm(record: RunRecord, event: Event, *, last: bool) -> list[Line]:
     seen: list[Line] = [
         (Code(one["expr"]), " is ", _reading(one["value"], bars)) for one in detail.get("observed") or ()
     ]
-    seen += [detail["reason"]] if detail.get("reason") else []
+    seen += [message(detail["reason"])] if detail.get("reason") else []
     return [Code(detail["name"]), when, joined(seen, "; "), effect]
 
 
@@ -172,13 +188,13 @@ def _turning_point(record: RunRecord, event: Event) -> Line:
         case "resume":
             return "It resumed."
         case "pause":
-            return f"It paused{reason}"
+            return message(f"It paused{reason}")
         case "stage_open" if len(record.plan.design.stages) > 1:
             omitted = len(detail.get("omitted") or ())
             sized = f", without {counted(omitted, 'episode')} that its rule omits" if omitted else ""
             return ("Stage ", Code(detail["stage"]), f" opened{sized}.")
         case "stage_skip":
-            return ("Stage ", Code(detail["stage"]), f" did not open{reason}")
+            return ("Stage ", Code(detail["stage"]), *message(f" did not open{reason}"))
         case "gate" if record.status not in ("running", "paused"):
             return ("Gate ", Code(detail["name"]), " was decided: ", Code(detail["outcome"]), ".")
         case "cap":
@@ -198,7 +214,7 @@ def _turning_point(record: RunRecord, event: Event) -> Line:
         case "abort":
             return f"It was aborted{' by ' + detail['by'] if detail.get('by') else ''}{reason}"
         case "close" if detail["status"] != "aborted":
-            return f"It closed as {detail['status']}{reason}"
+            return message(f"It closed as {detail['status']}{reason}")
     return ""
 
 

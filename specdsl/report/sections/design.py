@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from specdsl.plan.design import Stage
+from specdsl.plan.design import Batch, Stage
 from specdsl.plan.display import display
 from specdsl.plan.model import Plan
 from specdsl.plan.prices import Price
@@ -44,6 +44,11 @@ def conditions(plan: Plan) -> list[Part]:
     return [Heading("Models and arms"), grid(["What", "Settings"], rows)] if rows else []
 
 
+def describe_batch(batch: Batch) -> str:
+    picks = (f"{key} {' or '.join(map(formatting.key, levels))}" for key, levels in batch.select.items())
+    return ", ".join(picks)
+
+
 def settings(given: Mapping[str, Any]) -> Line:
     written = ((name, value) for name, value in given.items() if value not in (None, "", [], {}))
     return joined(Code(f"{name} = {_setting(name, value)}") for name, value in written)
@@ -68,6 +73,7 @@ def _stage(stage: Stage) -> Facts:
             for name, factor in stage.factors.items()
         ),
         ("Omitted", Code(spell(stage.omit)) if stage.omit else ""),
+        ("Batches", "; then ".join(map(describe_batch, stage.schedule.batches))),
         ("Environment", (Code(environment.kind), f", revision {environment.revision}")),
         ("Its settings", settings(environment.settings)),
         ("Overrides", settings(stage.overrides)),

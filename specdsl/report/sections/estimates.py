@@ -10,7 +10,7 @@ from specdsl.plan.model import Plan
 from specdsl.plan.spelling import spell
 from specdsl.report import formatting
 from specdsl.report.methods import describe_estimate, describe_rows, percent
-from specdsl.report.parts import MOST_ROWS, Code, Figure, Heading, Line, Paragraph, Part, grid
+from specdsl.report.parts import MOST_ROWS, Code, Figure, Heading, Line, Paragraph, Part, grid, message
 from specdsl.report.plots import draw_plots
 from specdsl.report.scales import Scale, unit_style
 from specdsl.report.text import Mask
@@ -37,12 +37,12 @@ def tables(plan: Plan, results: Results) -> list[Part]:
         if not result.shown:
             condition = Code(spell(table.when) if table.when else "when")
             why = f" is undefined: {result.reason}" if result.reason else " does not hold."
-            parts.append(Paragraph(("Not shown, since its condition ", condition, why)))
+            parts.append(Paragraph(("Not shown, since its condition ", condition, *message(why))))
             continue
         parts += [_table_grid(table, result)] if result.rows else []
         rows = describe_rows(plan, table.selection)
         parts.append(Paragraph(("From " if result.rows else "No rows among ", *rows, ".")))
-        parts += [Paragraph(result.reason)] if result.reason else []
+        parts += [Paragraph(message(result.reason))] if result.reason else []
     return parts
 
 
@@ -55,7 +55,7 @@ def plots(plan: Plan, results: Results, mask: Mask, *, prefix: str = "") -> list
             parts.append(Figure(plot.title or name, drawn[name], f"plots/{prefix}{stem}.svg"))
         else:
             reason = results.plots[name].reason if name in results.plots else None
-            parts.append(Paragraph((Code(name), f" was not drawn: {reason or 'it has no data'}.")))
+            parts.append(Paragraph((Code(name), *message(f" was not drawn: {reason or 'it has no data'}."))))
     return parts
 
 
@@ -77,7 +77,7 @@ def _figures_row(estimate: Estimate, figures: Figures, scale: Scale) -> list[Lin
         "" if figures.p_adjusted is None else scale.show(figures.p_adjusted, "p"),
         formatting.number(figures.n),
         "" if figures.clusters is None else formatting.number(figures.clusters),
-        figures.reason or (zero_width if figures.zero_width else ""),
+        message(figures.reason or (zero_width if figures.zero_width else "")),
     ]
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from specdsl.analysis.layout import SCRIPTED, settings_for
 from specdsl.report import formatting
 from specdsl.report.formatting import counted
-from specdsl.report.parts import Line, Tone
+from specdsl.report.parts import Line, Tone, message
 from specdsl.report.record import RunRecord
 from specdsl.report.sections.provenance import follows
 from specdsl.report.standing import events
@@ -28,13 +28,17 @@ def _status(record: RunRecord) -> list[Notice]:
     held = "Outcomes are held back until the run closes."
     match record.status:
         case "aborted":
-            return [Notice("Aborted", f"{reason}This run supports no claim; this is its record.", "bad")]
+            return [
+                Notice("Aborted", message(f"{reason}This run supports no claim; this is its record."), "bad")
+            ]
         case "paused":
-            return [Notice("Paused", reason + held)]
+            return [Notice("Paused", message(reason + held))]
         case "running":
             return [Notice("Not finished", held)]
         case "stopped":
-            return [Notice("Stopped early", f"{reason}Episodes that did not finish are not filled in.")]
+            return [
+                Notice("Stopped early", message(f"{reason}Episodes that did not finish are not filled in."))
+            ]
     return []
 
 

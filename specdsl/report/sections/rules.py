@@ -10,7 +10,20 @@ from specdsl.plan.rules import Rule
 from specdsl.plan.spelling import spell
 from specdsl.report import formatting
 from specdsl.report.formatting import Style
-from specdsl.report.parts import Bullets, Code, Heading, Line, Paragraph, Part, Strong, Tone, grid, joined
+from specdsl.report.parts import (
+    Bullets,
+    Code,
+    Heading,
+    Line,
+    Paragraph,
+    Part,
+    Span,
+    Strong,
+    Tone,
+    grid,
+    joined,
+    message,
+)
 from specdsl.report.scales import P_FIELDS, Scale, comparisons, constant_number, result_in, unit_style
 from specdsl.report.wording import Writer
 
@@ -80,7 +93,7 @@ def gates(
     for name, result in results.items():
         notes: list[Line] = []
         for decision in result.groups[:MOST_GROUPS]:
-            notes += filter(None, (decision.reason, writer.say(result.by, decision).text))
+            notes += filter(None, (message(decision.reason or ""), writer.say(result.by, decision).text))
         notes += waivers(rules[name])
         parts += [_heading(name, result), _criteria_grid(rules[name], result, scales)]
         parts += [Bullets(notes)] if notes else []
@@ -122,10 +135,10 @@ def _explanation(decision: Decision) -> Line:
     failed = [Code(one.name) for one in required if one.met is False]
     if decision.outcome == "not_supported" and failed:
         tail = f" {'was' if len(failed) == 1 else 'were'} not met. That alone does not show the opposite."
-        cause = (" ", _sentence(decision.reason)) if decision.reason else ()
+        cause = (" ", *_sentence(decision.reason)) if decision.reason else ()
         return (*reached, ": ", *joined(failed), tail, *cause)
     if decision.reason:
-        return (*reached, ": ", decision.reason.rstrip(".") + ".")
+        return (*reached, ": ", *message(decision.reason.rstrip(".") + "."))
     if decision.outcome == "not_testable":
         return (*reached, ": the data cannot decide it either way.")
     if any(one.kind == "outcome" and one.met for one in decision.criteria):
@@ -135,8 +148,8 @@ def _explanation(decision: Decision) -> Line:
     return (*reached, ", since no earlier outcome's condition holds.")
 
 
-def _sentence(text: str) -> str:
-    return f"({text.rstrip('.')}.)"
+def _sentence(text: str) -> tuple[Span, ...]:
+    return message(f"{text[:1].upper()}{text[1:].rstrip('.')}.")
 
 
 def _criteria_grid(rule: Rule, result: RuleResult, scales: Mapping[str, Scale]) -> Part:
@@ -158,7 +171,7 @@ def _criterion(criterion: Criterion, scales: Mapping[str, Scale]) -> list[Line]:
         else _observed(one, criterion, scales)
         for one in criterion.observed
     ]
-    seen += [criterion.reason] if criterion.reason else []
+    seen += [message(criterion.reason)] if criterion.reason else []
     name = (f"{criterion.kind} ", Code(criterion.name))
     return [name, Code(spell(criterion.expr)), joined(seen, "; "), _MET[criterion.met]]
 
