@@ -46,7 +46,9 @@ class Finished:
         if len(said) > _LAST_WORDS:
             # Start on a fresh line: half a secret could not be scrubbed by value.
             said = said[-_LAST_WORDS:].partition("\n")[2]
-        return f"{cause}; it last printed:\n{said}" if said else cause
+        earlier, _, last = said.rpartition("\n")
+        headline = f"{cause}; it last printed: {last}" if last else cause
+        return f"{headline}\nBefore that:\n{earlier}" if earlier else headline
 
 
 def supervised(argv: Sequence[str], search_path: str | None = None) -> list[str]:

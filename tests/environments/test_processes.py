@@ -10,7 +10,8 @@ import pytest
 
 from specdsl.limits import RESULT_BYTES
 from specdsl_environments.processes import run_process, supervised
-from tests.support.processes import SPAWNER, alive, eventually, spawned
+from tests.support.cli import wait_until
+from tests.support.processes import SPAWNER, alive, spawned
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="daemons are found through /proc")
 
@@ -28,7 +29,11 @@ def test_arguments_reach_the_child_without_a_shell(tmp_path):
 @pytest.mark.parametrize(
     ("code", "cause"),
     [
-        ("raise SystemExit('no such file')", "exited with code 1; it last printed:\nno such file"),
+        ("raise SystemExit('no such file')", "exited with code 1; it last printed: no such file"),
+        (
+            "print(1); print(2); raise SystemExit(3)",
+            "exited with code 3; it last printed: 2\nBefore that:\n1",
+        ),
         ("import os; os.killpg(0, 9)", "exited with code 137 (SIGKILL)"),
         ("while True: print('x' * 65536)", "flooded its output: it printed more than 16 MiB"),
     ],
@@ -77,7 +82,7 @@ def test_the_tree_dies_when_the_owners_whole_group_is_killed(tmp_path):
     with subprocess.Popen(argv, cwd=tmp_path, start_new_session=True) as process:
         pids = spawned(tmp_path)
         os.killpg(process.pid, signal.SIGKILL)
-    eventually(lambda: not alive(pids))
+    wait_until(lambda: not alive(pids))
 
 
 def test_supervision_passes_the_streams_and_the_code_through():

@@ -1,7 +1,8 @@
 """Programs that try to outlive their parent, and ways to see whether they did."""
 
-import time
 from pathlib import Path
+
+from tests.support.cli import wait_until
 
 # Leaves a plain fork and a double-forked daemon in its own session, and lists all three ids in `pids`.
 SPAWNER = """
@@ -22,16 +23,9 @@ while len(open("pids").readlines()) < 3:
 """
 
 
-def eventually(condition, seconds=60):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.02)
-
-
 def spawned(folder):
     pids = folder / "pids"
-    eventually(lambda: pids.exists() and len(pids.read_text().split()) == 3)
+    wait_until(lambda: pids.exists() and len(pids.read_text().split()) == 3)
     return [int(pid) for pid in pids.read_text().split()]
 
 
