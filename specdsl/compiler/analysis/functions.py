@@ -12,7 +12,7 @@ from specdsl.compiler.blocks import unknown_choice
 from specdsl.compiler.constants import fold, follow_lets
 from specdsl.compiler.context import Context
 from specdsl.diagnostics import Problem, did_you_mean, listing
-from specdsl.plan.expressions import Apply, Constant, ExprType
+from specdsl.plan.expressions import Apply, Constant, Expr, ExprType
 from specdsl.syntax import tree
 from specdsl.syntax.tree import Node, Span
 
@@ -50,6 +50,7 @@ TESTS = {
     "bootstrap_test": ("null", "alternative?"),
 }
 KAPPA_WEIGHTS = ("none", "linear", "quadratic")
+_MOST_RANKED_LABELS = 20
 
 
 def bind(call: tree.Call, parameters: Sequence[str]) -> dict[str, Node]:
@@ -177,9 +178,8 @@ def aggregate_type(name: str, arguments: Sequence[Typed]) -> tuple[list[Typed], 
             return [units.condition(arguments[0], place), units.amount(arguments[1], place)], "number", False
         case "kappa":
             first, second, type = units.same_type(arguments[0], arguments[1], place)
-            ordered = any(side.field is not None and side.field.levels for side in (first, second))
-            if type == "text" and not ordered and arguments[2].expr != Constant(type="text", value="none"):
-                first, second = (units.amount(side, "Weighted `kappa`") for side in (first, second))
+            if type == "text" and arguments[2].expr != Constant(type="text", value="none"):
+                first, second = _ranks(first, second)
             return [first, second, arguments[2]], "number", False
         case "pass_at_k" | "pass_hat_k":
             k = parameter(arguments[1], "k")
@@ -191,6 +191,30 @@ def aggregate_type(name: str, arguments: Sequence[Typed]) -> tuple[list[Typed], 
             share(arguments[1], "q")
     data = units.amount(arguments[0], place)
     return [data, *arguments[1:]], units.unit(data), data.loose
+
+
+def _ranks(first: Typed, second: Typed) -> tuple[Typed, Typed]:
+    """Weights need an order, and only a judge's labels or a factor's levels give text one."""
+    fields = (side.field for side in (first, second) if side.field is not None)
+    levels = next((list(field.levels) for field in fields if field.levels), [])
+    if not 0 < len(levels) <= _MOST_RANKED_LABELS:
+        return units.amount(first, "Weighted `kappa`"), units.amount(second, "Weighted `kappa`")
+
+    def ranked(side: Typed) -> Typed:
+        # Text that is none of the labels is unknown.
+        expr: Expr = Apply(type="number", function="number", arguments=(Constant(type="text", value=""),))
+        for rank, level in reversed(list(enumerate(levels))):
+            is_it = Apply(
+                type="bool", function="==", arguments=(side.expr, Constant(type="text", value=str(level)))
+            )
+            expr = Apply(
+                type="number",
+                function="if",
+                arguments=(is_it, Constant(type="number", value=str(rank)), expr),
+            )
+        return replace(side, expr=expr, field=None)
+
+    return ranked(first), ranked(second)
 
 
 def parameter(typed: Typed, name: str) -> Decimal:

@@ -5,9 +5,11 @@ from decimal import Decimal
 
 import pytest
 
+from specdsl.analysis.evaluate import analyse
 from specdsl.plan.canonical import digest, dump_plan, load_plan
 from specdsl.plan.spelling import spell
 from tests.support.checker import compile_fragment, errors, plan_of
+from tests.support.synthetic import synthetic_data
 
 TWO_STAGES = "stage pilot {}\nstage main { after = open }\n"
 
@@ -174,3 +176,19 @@ def test_scenario_parameters_follow_the_order_of_the_call(tmp_path):
     draw = plan_of(tmp_path, scenario).analysis.scenarios["s"].draws["cost"]
     assert [spell(parameter) for parameter in draw.parameters] == ['if(arm == "a", $1, $2)', "1"]
     assert (draw.type, draw.icc) == ("money", Decimal("0.8"))
+
+
+def test_weighted_kappa_ranks_a_judges_labels_in_their_own_order(tmp_path):
+    compilation = compile_fragment(
+        tmp_path,
+        """judge grade { model = agent, sees = score, prompt = "Grade it.", labels = [low, mid, high] }
+        let ranked_grade = if(grade == low, 1, if(grade == mid, 2, 3))
+        let ranked_note  = if(note == low, 1, if(note == mid, 2, 3))
+        let by_alphabet  = kappa(if(grade == high, 0, ranked_grade), if(note == high, 0, ranked_note), linear)
+        estimate words    { value = kappa(grade, note, linear) }
+        estimate numbers  { value = kappa(ranked_grade, ranked_note, linear) }
+        estimate alphabet { value = by_alphabet }""",
+    )
+    results = analyse(compilation.plan, synthetic_data(compilation, words=("low", "mid", "high")))
+    values = {name: found.groups[0].value for name, found in results.estimates.items()}
+    assert values["words"] == values["numbers"] != values["alphabet"]
