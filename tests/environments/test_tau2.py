@@ -64,7 +64,7 @@ def test_an_interpreter_without_tau2_is_named(cli, tmp_path):
 @real_tau2
 def test_the_mock_domain_runs_in_two_arms_to_a_verdict(cli, tmp_path):
     items = """
-        tasks = ["create_task_1", "create_task_1_nl_eval"]
+        tasks = ["create_task_1", "update_task_1"]
         arm helpful {}
         arm lazy { agent.name = "anthropic/lazy" }
         estimate gain { pair = [task, seed]  value = mean(helpful.passed - lazy.passed) }
@@ -73,7 +73,8 @@ def test_the_mock_domain_runs_in_two_arms_to_a_verdict(cli, tmp_path):
     with Provider(CREATES_THE_TASK) as provider:
         spec = write(tmp_path, provider, 'domain = "mock"', items)
         analysis = cli.ok("execute", spec, "--json").json
-    assert cli.rows(spec, "select distinct arm, reward, termination from episodes order by arm") == [
+    assert cli.rows(spec, "select distinct arm, reward, termination from episodes order by all") == [
+        {"arm": "helpful", "reward": 0, "termination": "user_stop"},
         {"arm": "helpful", "reward": 1, "termination": "user_stop"},
         {"arm": "lazy", "reward": 0, "termination": "user_stop"},
     ]
