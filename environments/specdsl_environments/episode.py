@@ -91,6 +91,10 @@ class Episode(Protocol):
         """The model roles that episodes may call: all but those that only judge."""
 
     @property
+    def measures(self) -> Mapping[str, str]:
+        """The measures that the episode must report, with their types."""
+
+    @property
     def folder(self) -> Path:
         """The spec's folder."""
 

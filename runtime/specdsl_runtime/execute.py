@@ -5,6 +5,7 @@ from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from specdsl.compiler.pipeline import Compilation
@@ -13,10 +14,11 @@ from specdsl.plan.canonical import plan_hash
 from specdsl.plan.model import Plan
 from specdsl.report.record import RunRecord
 from specdsl_environments.usercode import own_modules
-from specdsl_runtime.executors.local import LocalExecutor
+from specdsl_runtime.executors.local import Executor, LocalExecutor
 from specdsl_runtime.jobs import Means
 from specdsl_runtime.journal.writer import is_locked
 from specdsl_runtime.meter import provider
+from specdsl_runtime.meter.caller import Send
 from specdsl_runtime.meter.scripted import sender
 from specdsl_runtime.owner import Owner, Watcher
 from specdsl_runtime.preflight import preflight
@@ -33,6 +35,7 @@ class Options:
     # Sees the registered plan and the spec's warnings before anything is spent, and may refuse them.
     review: Callable[[Plan, Compilation], None] = lambda plan, compilation: None
     watch: Watcher = lambda state: None
+    executor: Callable[[Run, Path, Send], Executor] | None = None  # given the spec's folder
 
 
 def execute(workspace: Workspace, options: Options) -> RunRecord:
@@ -62,9 +65,10 @@ def execute(workspace: Workspace, options: Options) -> RunRecord:
             if calls_provider:
                 provider.preload()
             send = sender(folder)
+            executor = options.executor(run, folder, send) if options.executor else LocalExecutor(send)
             conduct(
                 run,
-                Means(folder, send, LocalExecutor(send), imported.outcomes if imported else {}),
+                Means(folder, send, executor, imported.outcomes if imported else {}),
                 options.watch,
             )
         return conclude(run, workspace)

@@ -82,9 +82,8 @@ class Run:
         """Take the lock, start the journal from `first` if there is none, and mend what a crash left."""
         if first is None:
             require_started(folder)
-        with writing():
-            folder.path.mkdir(parents=True, exist_ok=True)
-            writer = Writer(folder.journal)
+        folder.path.mkdir(parents=True, exist_ok=True)
+        writer = Writer(folder.journal)
         try:
             if first is not None and not folder.started:
                 _begin(folder, writer, first, spec_file)

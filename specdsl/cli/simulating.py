@@ -54,9 +54,9 @@ def _rows(source: Source, compilation: Compilation, folder: Path) -> SourceRows:
         rows: Sequence[Mapping[str, Any]] = read_table(compilation.files[source.path], source.path).rows()
         return SourceRows(rows)
     if isinstance(source, RunSource):
-        from specdsl_runtime.store.arrivals import _counted_episodes
+        from specdsl_runtime.store.arrivals import counted_episodes
 
-        return SourceRows(json.loads(_counted_episodes(folder, source)))
+        return SourceRows(json.loads(counted_episodes(folder, source)))
     return SourceRows(unavailable=f"a `{source.kind}` source is not simulated")
 
 

@@ -9,13 +9,12 @@ from specdsl.errors import InputError, IntegrityError
 from specdsl.plan.analysis import LaterSource, RunSource
 from specdsl.plan.canonical import digest
 from specdsl.plan.model import Plan
-from specdsl.readers.names import show, show_all
-from specdsl.readers.tables import read_table
 from specdsl.readers.text import load
 from specdsl_environments.imported import Imported, read_results
 from specdsl_runtime.journal.folder import RunFolder
 from specdsl_runtime.run import Run, writing
 from specdsl_runtime.store.database import connect
+from specdsl_runtime.store.labels import check_labels
 from specdsl_runtime.store.outcomes import analysed
 from specdsl_runtime.store.query import select
 from specdsl_runtime.store.record import narrowed
@@ -61,10 +60,10 @@ def check_arrivals(run: Run, folder: Path) -> None:
 def take_earlier_runs(run: Run, folder: Path) -> None:
     for name, source in run.state.plan.analysis.sources.items():
         if isinstance(source, RunSource) and arrived(run, source.path) is None:
-            _keep(run, name, source.path, _counted_episodes(folder, source))
+            _keep(run, name, source.path, counted_episodes(folder, source))
 
 
-def _counted_episodes(folder: Path, source: RunSource) -> bytes:
+def counted_episodes(folder: Path, source: RunSource) -> bytes:
     earlier = Run.read(RunFolder(folder / source.path), text_optional=True)
     if source.journal_head not in earlier.heads:
         raise IntegrityError(f"The run at {source.path} is not the one that the plan pinned.")
@@ -77,37 +76,15 @@ def _counted_episodes(folder: Path, source: RunSource) -> bytes:
 
 
 def take_labels(run: Run, folder: Path) -> None:
-    """Labels are read once the run has closed. A bad file is refused before it is hashed."""
+    """Labels are read once the run has closed."""
     for plan in (run.state.registered, run.state.plan) if run.state.closing else ():
         for name, source in plan.analysis.sources.items():
-            path = folder / source.path if isinstance(source, LaterSource) else None
-            if (
-                isinstance(source, LaterSource)
-                and path
-                and path.exists()
-                and arrived(run, source.path) is None
-            ):
-                data = load(path, source.path)
-                _check_labels(data, source)
+            if not isinstance(source, LaterSource) or arrived(run, source.path):
+                continue
+            if (folder / source.path).exists():
+                data = load(folder / source.path, source.path)
+                check_labels(plan, name, source, data)
                 _keep(run, name, source.path, data)
-
-
-def _check_labels(data: bytes, source: LaterSource) -> None:
-    table = read_table(data, source.path)
-    columns = [table.find(name) for name in source.key]
-    if None in columns:
-        missing = [name for name, column in zip(source.key, columns, strict=True) if column is None]
-        raise InputError(
-            f"{source.path} has no column {show_all(missing)}.", f"It has {show_all(table.columns)}."
-        )
-    seen: dict[tuple[object, ...], int] = {}
-    for row, key in enumerate(zip(*(table.columns[column] for column in columns if column), strict=True)):
-        if (first := seen.setdefault(key, row)) != row:
-            again = show(", ".join(map(str, key)))
-            raise InputError(
-                f"{table.place(row)} labels {again} again, after {table.place(first)}.",
-                "Keep one of the two.",
-            )
 
 
 def _keep(run: Run, name: str, path: str, data: bytes) -> None:

@@ -1,0 +1,135 @@
+import random
+import signal
+import zlib
+
+import pytest
+
+from tests.support.cli import wait_until
+from tests.support.provider import Fault, Provider
+from tests.support.study import CONVERSATION, counts, journal, run_folder, two_arms
+
+CONCURRENCY = 4
+STUDY = {"tasks": 24, "turns": 4, "schedule": f"concurrency = {CONCURRENCY}"}
+CALLS = 24 * 2 * 4
+
+
+def mixed(request):
+    return "ok" if zlib.crc32(request.text.encode()) % 3 else "no"
+
+
+@pytest.fixture(scope="module")
+def unbroken(module_cli, tmp_path_factory):
+    with Provider(mixed) as provider:
+        spec = two_arms(tmp_path_factory.mktemp("unbroken"), provider.settings(), **STUDY)
+        return module_cli.ok("execute", spec, "--json").json["estimates"]
+
+
+def assert_resumes(cli, spec, provider, unbroken, breaks):
+    result = cli.ok("execute", spec, "--json").json
+    assert (result["status"], result["estimates"]) == ("complete", unbroken)
+    assert len(provider.requests) - CALLS <= breaks * CONCURRENCY
+    spend = result["spend"]
+    assert spend["cost"] <= float(provider.bill) + 1e-9 <= spend["cost"] + spend["unsettled"] + 2e-9
+    [lost] = cli.rows(spec, "SELECT count(*) AS n FROM calls WHERE state = 'unsettled'")
+    assert len(provider.requests) - CALLS <= lost["n"]
+    cli.ok("verify", spec)
+
+
+def test_twenty_kills_resume_to_the_same_estimates(cli, tmp_path, unbroken):
+    chance = random.Random(1)
+    with Provider(mixed, latency=lambda request: chance.random() / 50) as provider:
+        spec = two_arms(tmp_path, provider.settings(), **STUDY)
+        for _ in range(20):
+            wanted, process = len(journal(spec)) + chance.randint(1, 25), cli.start("execute", spec)
+            wait_until(lambda: len(journal(spec)) >= wanted)  # noqa: B023
+            process.kill()
+            assert process.wait().code == -signal.SIGKILL
+        assert_resumes(cli, spec, provider, unbroken, breaks=20)
+
+
+def test_a_torn_last_line_is_all_that_is_dropped(cli, tmp_path, unbroken):
+    with Provider(mixed, latency=0.01) as provider:
+        spec = two_arms(tmp_path, provider.settings(), **STUDY)
+        process = cli.start("execute", spec)
+        wait_until(lambda: len(provider.requests) > 40)
+        process.kill()
+        process.wait()
+        path = run_folder(spec) / "journal.jsonl"
+        whole = path.read_bytes().rpartition(b"\n")[0] + b"\n"
+        path.write_bytes(whole + b'{"n":999,"prev":"sha2')
+        assert cli.ok("status", spec, "--json").json["status"] == "paused"
+        assert_resumes(cli, spec, provider, unbroken, breaks=1)
+    assert path.read_bytes().startswith(whole)
+
+
+def test_after_a_failed_write_nothing_more_is_sent(cli, tmp_path, unbroken):
+    with Provider(mixed) as provider:
+        spec = two_arms(tmp_path, provider.settings(), **STUDY)
+        failed = cli("execute", spec, file_limit=60_000)
+        assert failed.code == 4, failed
+        assert "Traceback" not in failed.err
+        assert 0 < len(provider.requests) <= len(journal(spec, "reserve"))
+        assert_resumes(cli, spec, provider, unbroken, breaks=1)
+
+
+def test_an_interrupt_lets_calls_land_and_pays_for_nothing_twice(cli, tmp_path, unbroken):
+    with Provider(mixed, latency=0.01) as provider:
+        spec = two_arms(tmp_path, provider.settings(), **STUDY)
+        process = cli.start("execute", spec)
+        wait_until(lambda: len(provider.requests) > 20)
+        process.kill(signal.SIGINT)
+        assert process.wait().code == 130
+        assert_resumes(cli, spec, provider, unbroken, breaks=0)
+
+
+def test_a_live_run_refuses_a_second_owner_but_answers_readers(cli, tmp_path):
+    with Provider(faults=[None, None, Fault("hang")]) as provider:
+        spec = two_arms(tmp_path, provider.settings())
+        process = cli.start("execute", spec)
+        wait_until(lambda: len(provider.requests) == 3)
+        second = cli("execute", spec)
+        assert (second.code, "in use" in second.err) == (3, True)
+        status = cli.ok("status", spec, "--json").json
+        assert (status["status"], status["episodes"]["finished"], status["running"]) == ("running", 2, 1)
+        assert "estimates" not in status
+        assert cli.rows(spec, "SELECT count(*) AS n FROM episodes WHERE passed") == [{"n": 2}]
+        wait_until(lambda: journal(spec, "look"))
+        process.kill()
+        assert len(provider.requests) == 3
+
+
+def test_a_crash_in_the_environment_is_retried_on_its_recorded_replies(cli, tmp_path):
+    flaky = CONVERSATION.replace(
+        "    return",
+        "    if episode.id not in SEEN:\n        SEEN.add(episode.id)\n        raise KeyError('flaky')\n    return",
+    )
+    with Provider() as provider:
+        spec = two_arms(tmp_path, provider.settings(), turns=3, env="SEEN = set()\n" + flaky)
+        assert counts(cli.ok("execute", spec, "--json")) == {"finished": 6}
+    assert len(provider.requests) == 18
+    assert cli.rows(spec, "SELECT DISTINCT attempts, calls FROM episodes") == [{"attempts": 2, "calls": 3}]
+
+
+def test_a_request_that_no_longer_matches_goes_live_and_is_recorded(cli, tmp_path):
+    env = """
+    TRIES = []
+    async def run(episode):
+        TRIES.append(episode.id)
+        for text in ("same", f"try {TRIES.count(episode.id)}", "last"):
+            await episode.call("agent", [{"role": "user", "content": text}])
+        assert TRIES.count(episode.id) > 1
+        return {"passed": True}
+    """
+    spec = two_arms(tmp_path, tasks=1, env=env)
+    result = cli.ok("execute", spec, "--json").json
+    assert (result["spend"]["calls"], len(journal(spec, "diverge"))) == (10, 2)
+    assert result["estimates"]["spent"]["value"] < result["spend"]["cost"]
+
+
+def test_a_long_conversation_is_stored_in_linear_space(cli, tmp_path):
+    sizes = {}
+    for turns in (20, 200):
+        spec = two_arms(tmp_path / str(turns), tasks=1, turns=turns)
+        cli.ok("execute", spec)
+        sizes[turns] = (run_folder(spec) / "journal.jsonl").stat().st_size
+    assert sizes[200] <= 12 * sizes[20]
