@@ -8,8 +8,9 @@ from specdsl.analysis.evaluate import episode_values
 from specdsl.plan.analysis import Estimate, PythonValue
 from specdsl.plan.base import Cell
 from specdsl.plan.episodes import Episode
-from specdsl.plan.expressions import Aggregate, Apply, Column, Expr, Result, children, walk
+from specdsl.plan.expressions import Aggregate, Expr, Result, children, walk
 from specdsl.plan.spelling import spell
+from specdsl.report.lets import qualifiers, unqualified
 from specdsl.report.record import Version
 
 
@@ -33,10 +34,10 @@ def discordant_pairs(version: Version) -> list[tuple[str, str, str]]:
     values = episode_values(version.plan, version.data, {key[-1]: expr for key, expr in comparisons.items()})
     episodes = [row.episode for row in version.data.episodes]
     found: dict[tuple[str, str], str] = {}
-    for across, qualifiers, stages, text in comparisons:
+    for across, sides, stages, text in comparisons:
         matched: dict[tuple[Cell, ...], list[tuple[Episode, Cell]]] = defaultdict(list)
         for episode, value in compress(zip(episodes, values[text], strict=True), version.results.counted):
-            if value is not None and episode.stage in stages and str(episode.key(across)) in qualifiers:
+            if value is not None and episode.stage in stages and str(episode.key(across)) in sides:
                 matched[_apart_from(episode, across)].append((episode, value))
         for (left, one), (right, other) in (
             pair for both in matched.values() for pair in combinations(both, 2)
@@ -60,16 +61,9 @@ def _outcomes(estimate: Estimate) -> Iterator[Expr]:
 
 def _one_sided(expr: Expr) -> Iterator[Expr]:
     """The largest bool parts that read a single arm, as expressions over any one episode."""
-    nodes = list(walk(expr))
-    sides = {node.qualifier for node in nodes if isinstance(node, Column) and node.qualifier}
-    if expr.type == "bool" and len(sides) == 1 and not any(isinstance(n, Aggregate | Result) for n in nodes):
-        yield _unqualified(expr)
+    of_one_row = not any(isinstance(node, Aggregate | Result) for node in walk(expr))
+    if expr.type == "bool" and of_one_row and len(qualifiers(expr)) == 1:
+        yield unqualified(expr)
     else:
         for child in expr.arguments if isinstance(expr, Aggregate) else children(expr):
             yield from _one_sided(child)
-
-
-def _unqualified(expr: Expr) -> Expr:
-    if isinstance(expr, Apply):
-        return expr.model_copy(update={"arguments": tuple(map(_unqualified, expr.arguments))})
-    return expr.model_copy(update={"qualifier": None}) if isinstance(expr, Column) else expr

@@ -1,9 +1,11 @@
 """An estimate's rows, interval and test in words, for the verdict and the pre-registration alike."""
 
-from specdsl.plan.analysis import Estimate, Interval, Missing, PythonValue, Selection, Test, Treatment
+from specdsl.plan.analysis import Interval, Missing, PythonValue, Selection, Test, Treatment
+from specdsl.plan.expressions import Column, Expr, walk
 from specdsl.plan.model import Plan
 from specdsl.plan.spelling import spell, spell_keys
 from specdsl.report import formatting
+from specdsl.report.lets import folded
 from specdsl.report.parts import Code, Line, Span, joined, spans
 
 _INTERVALS = {
@@ -33,19 +35,24 @@ def percent(share: float) -> str:
 
 
 def describe_estimate(plan: Plan, name: str) -> tuple[Span, ...]:
-    estimate = plan.analysis.estimates[name]
-    sentences: list[Line] = [(_value(estimate), " over ", *describe_rows(plan, estimate.selection))]
+    estimate, lets = plan.analysis.estimates[name], plan.analysis.columns
+    value = estimate.value if isinstance(estimate.value, PythonValue) else folded(estimate.value, lets)
+    tested = [folded(argument, lets) for argument in estimate.test.arguments] if estimate.test else []
+    sentences: list[Line] = [(_value(value), " over ", *describe_rows(plan, estimate.selection))]
     if estimate.by:
         sentences[0] = (*spans(sentences[0]), ", for each ", Code(spell_keys(estimate.by)))
     if estimate.interval:
         sentences.append(_interval(estimate.interval))
     if estimate.test:
-        sentences.append(_test(estimate.test))
+        sentences.append(_test(estimate.test, tested))
     for family_name, family in plan.analysis.families.items():
         if name in family.members:
             sentences.append((f"{_ADJUSTMENTS[family.adjust]} adjustment in the family ", Code(family_name)))
     if estimate.independent:
         sentences.append("The author declares the repeats of a task to be independent")
+    shown = tested if isinstance(value, PythonValue) else [value, *tested]
+    named = {node.name for expr in shown for node in walk(expr) if isinstance(node, Column)}
+    sentences += [(Code(let), " is ", Code(spell(expr))) for let, expr in lets.items() if let in named]
     return (*joined(sentences, ". "), ".")
 
 
@@ -86,8 +93,7 @@ def _treatment(treatment: Treatment) -> tuple[Span, ...]:
     return (" is left out." if treatment.action == "exclude" else " counts, with what it had reported.",)
 
 
-def _value(estimate: Estimate) -> Code:
-    value = estimate.value
+def _value(value: Expr | PythonValue) -> Code:
     return Code(f'python("{value.entry}")' if isinstance(value, PythonValue) else spell(value))
 
 
@@ -102,8 +108,8 @@ def _interval(interval: Interval) -> Line:
     return tuple(described)
 
 
-def _test(test: Test) -> Line:
+def _test(test: Test, tested: list[Expr]) -> Line:
     variant = ("mid-p " if test.midp else "exact ") if test.method == "mcnemar" else ""
     named = f"Test: {_SIDES[test.alternative]} {variant}{_TESTS[test.method]}"
-    arguments = joined(Code(spell(argument)) for argument in test.arguments)
+    arguments = joined(Code(spell(argument)) for argument in tested)
     return (named, " of ", *arguments) if arguments else named

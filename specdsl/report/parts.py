@@ -81,7 +81,7 @@ class Figure:
     kind: ClassVar[str] = "figure"
     caption: str
     svg: bytes
-    path: str = ""  # its file beside the documents; without one, only the page shows it
+    path: str = field(default="", compare=False)  # its own file; without one, only the page shows it
 
     @property
     def link(self) -> Link:

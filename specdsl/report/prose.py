@@ -163,7 +163,7 @@ def _budget(name: str, budget: Budget) -> list[Line]:
         counted(budget.calls, "call") if budget.calls is not None else "",
         formatting.number(float(budget.time), "duration") if budget.time is not None else "",
     ]
-    scope = f"each {budget.per}" if budget.per else "all episodes together"
+    scope = f"each {budget.per}" if budget.per else "all episodes"
     stage = (" of stage ", Code(budget.stage)) if budget.stage else ()
     where = (" where ", Code(spell(budget.where))) if budget.where else ()
     raised = "never" if budget.final else "by a recorded amendment"

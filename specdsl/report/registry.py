@@ -32,7 +32,7 @@ from specdsl.report.standing import mask_for
 from specdsl.report.text import Mask
 
 _OPEN = {
-    "registered": "registered, never run",
+    "registered": "registered, no run found",
     "running": "started, never closed",
     "paused": "paused, never closed",
 }

@@ -13,6 +13,7 @@ from specdsl.plan.model import Plan
 T = TypeVar("T")
 
 MASK = "***"
+_VERDICT_WORDS = {"not", "no", "yes", "supported", "testable", "pass", "fail", "post", "hoc", "aborted"}
 
 # Control characters, the marks that reorder text, and halves of surrogate pairs.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
@@ -59,6 +60,11 @@ def markdown_code(text: str) -> str:
     return f"`` {line} ``" if "`" in line else f"`{line}`"
 
 
+def _decides(word: str) -> bool:
+    """Withholding "not" would turn "not supported" into "*** supported"."""
+    return set(re.findall(r"[^\s_]+", word.lower())) <= _VERDICT_WORDS
+
+
 def _forms(word: str) -> tuple[str, ...]:
     """As written, as it stands in an episode's id, and as it stands in JSON."""
     return word, quote(word, safe=""), json.dumps(word, ensure_ascii=False)[1:-1]
@@ -68,7 +74,7 @@ class Mask:
     """Replaces withheld words, whole and in any case. Apply it before escaping or clipping."""
 
     def __init__(self, words: Iterable[str]) -> None:
-        forms = {form for word in words if word.strip() for form in _forms(word)}
+        forms = {form for word in words if not _decides(word) for form in _forms(word)}
         choices = "|".join(re.escape(form) for form in sorted(forms, key=lambda form: (-len(form), form)))
         self._pattern = re.compile(rf"{_WORD_START}(?:{choices})(?!\w)", re.IGNORECASE) if forms else None
 

@@ -92,7 +92,7 @@ def build_verdict(record: RunRecord) -> Verdict:
     # With no verdict there is nothing to keep apart, so the denominators are those of the whole run.
     undecided = Version(plan, record.data, None)
     registered = _outcomes(record.registered if record.registered.results else undecided, mask)
-    denominators = [*registered.denominators.parts, *accounts.mishaps(record)]
+    denominators = [*registered.denominators.parts, *_set_aside(record), *accounts.mishaps(record)]
     amended = record.amended if record.amended and record.amended.results else None
     notes = [Paragraph(plan.study.notes)] if plan.study.notes else []
     verdict = Verdict(
@@ -129,6 +129,12 @@ def caution_lines(results: Results) -> list[Line]:
     lines: list[Line] = [_caution(one) for one in results.cautions[:_MOST_CAUTIONS]]
     more = len(results.cautions) - len(lines)
     return lines + ([f"{formatting.counted(more, 'more warning')} not shown."] if more else [])
+
+
+def _set_aside(record: RunRecord) -> list[Paragraph]:
+    redesigned = any(one.kind == "design" and not one.before_data for one in record.deviations)
+    note = "Episodes that ran under an amended design are not counted here. The post hoc result has them."
+    return [Paragraph(note)] if redesigned and record.registered.results else []
 
 
 def _caution(caution: Caution) -> Line:

@@ -46,6 +46,13 @@ def test_the_verdict_leads_with_the_claim_and_then_its_grounds(tmp_path):
     assert "| hinted | 40 | 40 | 40 | 0 | 0 | 0 | 0 | 0 |" in page
 
 
+def test_a_method_names_its_lets_and_then_defines_them(tmp_path):
+    spec = STUDY + "estimate fewer { pair = task  value = mean(hinted.missed - plain.missed) }"
+    page = markdown(make_record(tmp_path, spec))
+    assert "`mean(hinted.missed - plain.missed)` over counted episodes" in page
+    assert "`missed` is `not passed`." in page
+
+
 def test_analysis_json(tmp_path):
     found = analysis_json(make_record(tmp_path))
     assert list(found) == [
@@ -103,7 +110,7 @@ def test_a_paused_run_shows_only_the_value_that_paused_it(tmp_path):
 def test_an_aborted_run_has_a_record_and_no_claim(tmp_path):
     record = make_record(tmp_path, status="aborted", reason="the brief was lost")
     page = markdown(record)
-    assert "**Aborted.** the brief was lost. This run supports no claim".lower() in page.lower()
+    assert "**Aborted.** Reason: the brief was lost. This run supports no claim" in page
     assert "`gain.lower > 5pp`" in page
     assert "Spent $0.08 of a $2.00 cap" in page
     assert "supported" not in page

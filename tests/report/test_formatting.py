@@ -77,6 +77,13 @@ def test_terminal_escapes_are_written_out():
     assert text.plain("\x1b[2Jok\x9b\u202e\ud800\n") == "\\x1b[2Jok\\x9b\\u202e\\ud800\n"
 
 
+def test_no_mask_can_change_what_an_outcome_seems_to_be():
+    assert (
+        text.Mask(["Not", "not_supported", " "])("not supported, not_supported")
+        == "not supported, not_supported"
+    )
+
+
 def test_mask_takes_whole_words_in_any_case():
     mask = text.Mask(["bench_1", "a/b"])
     assert (

@@ -66,6 +66,15 @@ def test_ten_thousand_episodes_open_and_their_replies_stay_text(tmp_path, visit)
     assert page.locator(".pane h3").all_inner_texts() == ["main/plain/1/0", "main/hinted/1/0"]
 
 
+@pytest.mark.parametrize("study", ["quickstart", "esl"])
+def test_a_shipped_study_has_a_working_page(cli, tmp_path, visit, study):
+    cli.ok("init", study, "--dir", tmp_path / study)
+    cli.ok("execute", tmp_path / study / f"{study}.prereg")
+    page = visit((tmp_path / study / f"{study}.run" / "RESULTS.html").read_bytes())
+    page.locator("#listing button").first.click()
+    assert "finished" in page.inner_text("#panes")
+
+
 def test_past_the_size_limit_discordant_pairs_keep_their_transcripts(tmp_path, visit, monkeypatch):
     monkeypatch.setattr(explorer, "TRANSCRIPT_CHARACTERS", 1_000)
     page = visit(render_documents(make_record(tmp_path))["RESULTS.html"])

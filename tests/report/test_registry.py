@@ -30,7 +30,7 @@ def test_the_index_links_successors_and_keeps_aborted_and_unclosed_studies_in_vi
     assert "[first](a%20b/first.run/RESULTS.md), with the same design" in index
     assert "**Followed by:** [hints](hints.run/RESULTS.md)" in index
     unclosed = index.split("## Registered but not closed")[1].split("##")[0]
-    assert "[drawer](drawer.plan.json): **registered, never run**" in unclosed
+    assert "[drawer](drawer.plan.json): **registered, no run found**" in unclosed
     assert "torn" in unclosed
     assert "first" not in unclosed
     assert b'href="hints.run/RESULTS.html"' in documents["REGISTRY.html"]

@@ -112,14 +112,17 @@ def history(record: RunRecord) -> list[Part]:
 def deviations(record: RunRecord) -> list[Part]:
     parts: list[Part] = [] if record.deviations else [Paragraph("None. The plan was never amended.")]
     for place, deviation in enumerate(record.deviations, 1):
-        parts += [Heading(f"Deviation {place}: {deviation.kind}"), _stamp(deviation)]
+        parts += [Heading(f"Deviation {place}: {deviation.kind}"), _stamp(deviation, record.ended)]
         if rows := [_change(change) for change in deviation.changes]:
             columns = ["Changed", "Kind", "Old value", "New value"]
             parts.append(grid(columns, rows, rest="analysis.json has them all."))
     looks = len(events(record, "look"))
-    seen = f"{counted(looks, 'look')} at the data" if looks else "No look at the data"
-    were = "were" if looks > 1 else "was"
-    return [*parts, Paragraph((f"{seen} through ", Code("specdsl sql"), f" {were} recorded."))]
+    seen = counted(looks, "look was", "looks were") if looks else "No look was"
+    unseen = " Reading the run's files directly leaves no trace."
+    return [
+        *parts,
+        Paragraph((f"{seen} taken with ", Code("specdsl sql"), f" while the run was open.{unseen}")),
+    ]
 
 
 def _ends(found: list[Event]) -> list[Event]:
@@ -218,18 +221,19 @@ def _turning_point(record: RunRecord, event: Event) -> Line:
     return ""
 
 
-def _stamp(deviation: Deviation) -> Facts:
+def _stamp(deviation: Deviation, ended: float | None) -> Facts:
     seen = (
         counted(deviation.episodes_seen, "episode"),
         money(deviation.cost_seen),
         counted(deviation.looks, "look"),
     )
+    late = ", after the run had closed and shown its results" if ended and deviation.time > ended else ""
     early = "Made before any episode began, so it became the registered plan."
     return Facts(
         [
             ("Reason", deviation.reason),
             ("Approved by", deviation.by or "nobody was named"),
-            ("Made", formatting.moment(deviation.time)),
+            ("Made", formatting.moment(deviation.time) + late),
             ("Seen by then", formatting.series(seen)),
             ("Effect", early if deviation.before_data else _EFFECTS[deviation.kind]),
             ("Plan afterwards", Code(deviation.plan_hash)),

@@ -30,6 +30,7 @@ def conditions(plan: Plan) -> list[Part]:
     rows: list[list[Line]] = [
         [("model ", Code(role)), settings(given)] for role, given in plan.design.models.items()
     ]
+    rows += [[("price of ", Code(name)), _price(price)] for name, price in plan.prices.items()]
     if len(plan.design.arms) > 1 or plan.design.arms[0].overrides:
         rows += [
             [("arm ", Code(arm.name)), settings(arm.overrides) or "no changes"] for arm in plan.design.arms
@@ -46,7 +47,7 @@ def conditions(plan: Plan) -> list[Part]:
 
 def describe_batch(batch: Batch) -> str:
     picks = (f"{key} {' or '.join(map(formatting.key, levels))}" for key, levels in batch.select.items())
-    return ", ".join(picks)
+    return ", ".join((*picks, *(f"{name} {formatting.key(value)}" for name, value in batch.lets.items())))
 
 
 def settings(given: Mapping[str, Any]) -> Line:
@@ -57,8 +58,13 @@ def settings(given: Mapping[str, Any]) -> Line:
 def _setting(name: str, value: Any) -> str:
     if not (isinstance(value, Mapping) and set(value) == set(Price.model_fields)):
         return display(value, name.rpartition(".")[2])
-    rates = value["rates"]
-    return f"${rates['input']} in, ${rates['output']} out for a million tokens"
+    return _price(Price.model_validate(value))
+
+
+def _price(price: Price) -> str:
+    given, made = (display(rate, "cost") for rate in (price.rates.input, price.rates.output))
+    tiered = f", changing above {price.tiers[0].above_tokens:,} input tokens" if price.tiers else ""
+    return "free" if price.free else f"{given} in, {made} out for a million tokens{tiered}"
 
 
 def _stage(stage: Stage) -> Facts:

@@ -29,7 +29,13 @@ def _status(record: RunRecord) -> list[Notice]:
     match record.status:
         case "aborted":
             return [
-                Notice("Aborted", message(f"{reason}This run supports no claim; this is its record."), "bad")
+                Notice(
+                    "Aborted",
+                    message(
+                        f"{reason and 'Reason: '}{reason}This run supports no claim; this is its record."
+                    ),
+                    "bad",
+                )
             ]
         case "paused":
             return [Notice("Paused", message(reason + held))]

@@ -68,7 +68,7 @@ def findings(rules: Mapping[str, Rule], results: Mapping[str, RuleResult], write
             wording, label = writer.say(result.by, decision), outcome_label(decision.outcome)
             notes = [_explanation(decision), *waivers(rules[name])]
             if wording.fault:
-                notes.append(f"The registered wording could not be filled in ({wording.fault}).")
+                notes.append(f"The wording could not be filled in ({wording.fault}).")
             group = formatting.group(result.by, decision.key)
             found.append(Finding(name, group, label.text, wording.text, tuple(notes), label.tone))
         if len(result.groups) > MOST_GROUPS:
@@ -142,9 +142,9 @@ def _explanation(decision: Decision) -> Line:
     if decision.outcome == "not_testable":
         return (*reached, ": the data cannot decide it either way.")
     if any(one.kind == "outcome" and one.met for one in decision.criteria):
-        return (*reached, ", the first in the registered order whose condition holds.")
+        return (*reached, ", the first of the claim's outcomes whose condition holds.")
     if decision.outcome == "supported" and required:
-        return (*reached, ": every registered requirement was met.")
+        return (*reached, ": every requirement was met.")
     return (*reached, ", since no earlier outcome's condition holds.")
 
 
