@@ -13,11 +13,10 @@ from specdsl.analysis.engine.evaluator import is_fixed
 from specdsl.analysis.engine.frames import Frame, PairFrame, QualifiedFrame
 from specdsl.analysis.engine.labels import Members
 from specdsl.analysis.engine.operators import both, choose
-from specdsl.analysis.engine.scope import Scope, conjuncts, outermost, qualifier_of
-from specdsl.analysis.engine.selection import all_of, keyed, select
+from specdsl.analysis.engine.scope import Scope, conjuncts, one_group, outermost, qualifier_of
+from specdsl.analysis.engine.selection import all_of, select
 from specdsl.analysis.engine.values import Ints, Mask, Values, repeated, unknowns
 from specdsl.analysis.estimates import Estimates
-from specdsl.limits import TABLE_ROWS
 from specdsl.plan.analysis import Selection
 from specdsl.plan.base import Cell
 from specdsl.plan.expressions import Aggregate, Apply, Column, Constant, Expr, children
@@ -37,24 +36,20 @@ class RowKind:
 def row_kinds(estimates: Estimates, rule: Rule, atoms: Sequence[Aggregate]) -> list[list[RowKind]] | None:
     """For each of the rule's groups. None if the possibilities cannot be listed."""
     dataset, selection = estimates.dataset, rule.selection
-    if selection is None or selection.table == "source" or not atoms:
+    if selection is None or not atoms:
         return None
-    probe = Scope(estimates.context, keyed(estimates.context, ()).groups, dataset.layout(selection.stages))
+    probe = Scope(estimates.context, one_group(), dataset.layout(selection.stages))
     parts = list(conjuncts(selection.where))
     if not all(is_fixed(key.value, probe) for key in rule.by) or any(map(_reads_more_than_rows, parts)):
         return None
-    detailed = selection.table != "episodes"
-    changes = {
-        "rows": selection.rows if detailed else "planned",
-        "where": all_of([p for p in parts if is_fixed(p, probe)]),
-    }
+    changes = {"rows": "planned", "where": all_of([part for part in parts if is_fixed(part, probe)])}
     scope = select(dataset, estimates.context, selection.model_copy(update=changes), rule.by)
     assert scope.rows is not None
     conditions = [part for part in parts if not is_fixed(part, probe)]
     cases = _cases(
         dataset, [*conditions, *(child for atom in atoms for child in children(atom))], bool(selection.pair)
     )
-    if math.prod(map(len, cases.values())) > _MOST_CASES or (detailed and 4 ** len(atoms) > _MOST_CASES):
+    if math.prod(map(len, cases.values())) > _MOST_CASES:
         return None
 
     frame, index = scope.rows.frame, scope.rows.index
@@ -70,11 +65,7 @@ def row_kinds(estimates: Estimates, rule: Rule, atoms: Sequence[Aggregate]) -> l
     may_vanish = np.logical_or.reduce(list(unended.values()))[index] & (selection.rows != "planned")
     states = np.concatenate([states, np.where(may_vanish[:, None, None], ABSENT, states[:, :1])], axis=1)
     members, alive = Members(scope.rows.group, len(scope)), ~dead[index]
-    groups = [list(_kinds(states[members[g][alive[members[g]]]])) for g in range(len(scope))]
-    if detailed and (dataset.with_status(*OPEN_STATUSES) & dataset.in_stages(selection.stages)).any():
-        anything = RowKind(TABLE_ROWS, _vectors(np.array(list(product(range(4), repeat=len(atoms))))))
-        return [[*kinds, anything] for kinds in groups] or None
-    return groups
+    return [list(_kinds(states[members[g][alive[members[g]]]])) for g in range(len(scope))]
 
 
 def _reads_more_than_rows(expr: Expr) -> bool:
@@ -83,8 +74,6 @@ def _reads_more_than_rows(expr: Expr) -> bool:
 
 def _states(dataset: Dataset, selection: Selection, frame: Frame) -> tuple[dict[str | None, Mask], Mask]:
     """Which rows have yet to end, on each side of a pair; and which can never be seen."""
-    if selection.table != "episodes":
-        return {None: np.zeros(frame.size, dtype=bool)}, np.zeros(frame.size, dtype=bool)
     unended = dataset.with_status(*OPEN_STATUSES)
     dead = ~(unended | dataset.chosen(selection.rows))
     if not isinstance(frame, PairFrame):

@@ -21,7 +21,8 @@ from specdsl.analysis.engine.values import Floats, Ints, Values, as_numbers
 from specdsl.plan.analysis import Interval
 from specdsl.plan.expressions import Aggregate, Expr, Key, children, walk
 
-_CHUNK = 100_000  # rows or weights in hand at once
+_CHUNK = 100_000  # copied rows in hand at once
+_WEIGHTS = 25_000  # and weights: few enough to stay in cache, and for BLAS to start no threads
 _REMEMBERED = 2_000_000  # the most weights that are kept for the next estimate or simulation
 
 
@@ -183,7 +184,7 @@ def _weights(seed: int, strata: tuple[int, ...], draws: int) -> Iterable[Floats]
 
 def _fresh_weights(seed: int, strata: tuple[int, ...], draws: int) -> Iterator[Floats]:
     count = sum(strata)
-    for drawn in cluster_draws(seed, strata, draws, max(1, _CHUNK // count)):
+    for drawn in cluster_draws(seed, strata, draws, max(1, _WEIGHTS // count)):
         drawn += np.arange(0, drawn.size, count)[:, None]
         yield np.bincount(drawn.ravel(), minlength=drawn.size).reshape(drawn.shape).astype(np.float64)
 

@@ -156,6 +156,17 @@ class Dataset:
             self._layouts[names] = Layout(orders, frozenset(orders) - {"task"}, self.is_key, tasks)
         return self._layouts[names]
 
+    def source_layout(self) -> Layout:
+        """A source's rows have no plan. Its names keep the plan's order, and its numbers rise."""
+        stages, whole = self.plan.design.stages, self.layout(())
+        named = {
+            name for stage in stages for name, f in stage.factors.items() if isinstance(f.levels[0], str)
+        }
+        orders = {
+            name: order for name, order in whole.orders.items() if name in {"stage", "arm", "task", *named}
+        }
+        return Layout(orders, tasks=whole.tasks)
+
 
 def _details(row: EpisodeRow, table: str) -> Sequence[Row]:
     if table == "calls":

@@ -62,7 +62,7 @@ class Frame(ABC):
         self.size = size
         self._columns: dict[tuple[str, ExprType, str | None], Values] = {}
         self._computed: dict[int, tuple[Expr, Values]] = {}
-        self._labelled: dict[int, tuple[Expr, Labels]] = {}
+        self._labelled: dict[object, tuple[Expr, Order, Labels]] = {}
 
     @abstractmethod
     def read(self, column: Column) -> Values: ...
@@ -86,9 +86,11 @@ class Frame(ABC):
         return self._computed[id(expr)][1]
 
     def labels(self, expr: Expr, order: Order) -> Labels:
-        if id(expr) not in self._labelled:
-            self._labelled[id(expr)] = expr, label(self.evaluate(expr), expr.type, order)
-        return self._labelled[id(expr)][1]
+        name = (expr.name, expr.type, expr.qualifier) if isinstance(expr, Column) else id(expr)
+        key = name, id(order) if order else None
+        if key not in self._labelled:
+            self._labelled[key] = expr, order, label(self.evaluate(expr), expr.type, order)
+        return self._labelled[key][2]
 
 
 class EpisodeFrame(Frame):
@@ -170,6 +172,9 @@ class QualifiedFrame(Frame):
         reason = f"`{column.qualifier}.{column.name}` has no value outside {self.across} {column.qualifier}"
         return values.voided(~self.belongs_to(column.qualifier).true, reason)
 
+    def labels(self, expr: Expr, order: Order) -> Labels:
+        return (self.base.labels if _is_bare(expr) else super().labels)(expr, order)
+
     def belongs_to(self, qualifier: str) -> Values:
         sides = self.base.column(Column(type="text", name=self.across))
         return equal(sides, repeated(qualifier, self.size))
@@ -186,3 +191,12 @@ class PairFrame(Frame):
     def read(self, column: Column) -> Values:
         rows = self.first if column.qualifier is None else self.sides[column.qualifier]
         return self.base.column(column.model_copy(update={"qualifier": None})).take(rows)
+
+    def labels(self, expr: Expr, order: Order) -> Labels:
+        return (
+            self.base.labels(expr, order).take(self.first) if _is_bare(expr) else super().labels(expr, order)
+        )
+
+
+def _is_bare(expr: Expr) -> bool:
+    return isinstance(expr, Column) and expr.qualifier is None

@@ -71,11 +71,11 @@ def _level(number: float, kind: ExprType) -> Cell:
 
 def _arrange(levels: Iterable[Cell], order: Order) -> list[Cell]:
     distinct = set(levels)
-    known = [level for level in distinct if level is not None]
-    if order and all(as_text(level) in order for level in known):
-        known.sort(key=lambda level: order[as_text(level)])
-    else:
-        known.sort(key=lambda level: (isinstance(level, str), level))
+    listed = {level: order.get(as_text(level)) for level in distinct if level is not None} if order else {}
+    known = sorted(
+        (level for level in listed if listed[level] is not None), key=lambda level: listed[level] or 0
+    )
+    known += sorted(distinct - {None, *known}, key=lambda level: (isinstance(level, str), level))
     return [*known, None] if None in distinct else [*known]
 
 

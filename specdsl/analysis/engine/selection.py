@@ -37,10 +37,11 @@ def select(
     listing: bool = False,
 ) -> Scope:
     """Unless it is `pooled`, the block has only the rows of the arms that it names."""
-    whole = Scope(context, one_group(), dataset.layout(selection.stages))
+    frame = dataset.table(selection.table, selection.source)
+    layout = dataset.source_layout() if isinstance(frame, SourceFrame) else dataset.layout(selection.stages)
+    whole = Scope(context, one_group(), layout)
     if selection.source is not None and (reason := dataset.why_unavailable(selection.source)):
         whole = replace(whole, groups=replace(whole.groups, doubt=unknowns(1, reason)))
-    frame = dataset.table(selection.table, selection.source)
     in_stages = (
         dataset.in_stages(selection.stages) if selection.stages else np.ones(len(dataset.counted), bool)
     )

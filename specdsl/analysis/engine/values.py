@@ -138,6 +138,8 @@ def as_numbers(values: Values) -> Values:
 
 
 def as_text(cell: Any) -> str:
+    if isinstance(cell, str):
+        return cell
     if isinstance(cell, bool):
         return "true" if cell else "false"
     return str(int(cell)) if isinstance(cell, float) and cell.is_integer() else str(cell)
