@@ -59,7 +59,8 @@ def test_task_text_is_never_read_as_a_template_and_a_truncated_reply_finishes(cl
         tasks = file("tasks.csv")
         factor tone = ["dry"]
         model agent {{ {provider.settings()}  max_tokens = 9 }}
-        environment prompt {{ system = "Be {{{{ tone }}}}.", user = "{{{{ task.id }}}}: {{{{ task.items }}}}" }}
+        environment prompt {{ system = "Be {{{{ tone }}}}."
+          user = "{{{{ task.id }}}}: {{{{ task.items }}}}" }}
         budget {{ cost = $1 }}
         """
         cli.ok("execute", path := write(tmp_path, spec))

@@ -106,7 +106,7 @@ def test_an_episodes_own_budget_is_a_limit_that_missing_gives_a_meaning(cli, tmp
 
 
 def test_an_episodes_own_time_is_a_limit(cli, tmp_path):
-    slow = "import time\ndef run(episode):\n    time.sleep(600 * (episode.arm == 'b'))\n    return {'passed': True}"
+    slow = "import time\ndef run(e):\n    time.sleep(600 * (e.arm == 'b'))\n    return {'passed': True}"
     budget = "budget per_episode { time = 0.5s }  budget { cost = $1 }  missing { limit = exclude }"
     spec = two_arms(tmp_path, budget=budget, env=slow, schedule="concurrency = 6")
     assert counts(cli.ok("execute", spec, "--json")) == {"finished": 3, "limit": 3}

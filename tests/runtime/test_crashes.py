@@ -101,7 +101,7 @@ def test_a_live_run_refuses_a_second_owner_but_answers_readers(cli, tmp_path):
 def test_a_crash_in_the_environment_is_retried_on_its_recorded_replies(cli, tmp_path):
     flaky = CONVERSATION.replace(
         "    return",
-        "    if episode.id not in SEEN:\n        SEEN.add(episode.id)\n        raise KeyError('flaky')\n    return",
+        "    if episode.id not in SEEN:\n        raise KeyError(SEEN.add(episode.id))\n    return",
     )
     with Provider() as provider:
         spec = two_arms(tmp_path, provider.settings(), turns=3, env="SEEN = set()\n" + flaky)

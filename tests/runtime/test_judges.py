@@ -14,7 +14,8 @@ model grader {{ {grader}  max_tokens = 5 }}
 environment prompt {{ model = agent, user = "{{{{ task.question }}}}" }}
 budget {{ {cap} }}
 schedule {{ concurrency = 1 }}
-judge grade {{ model = grader, sees = [task.question, reply], prompt = "Is it right?", labels = ["good", "bad"] }}
+judge grade {{ model = grader, sees = [task.question, reply], prompt = "Is it right?"
+  labels = ["good", "bad"] }}
 estimate all_rows {{ value = mean(grade == "good") }}
 estimate readable {{ where = known(grade), value = mean(grade == "good") }}
 estimate spent {{ value = sum(cost) }}

@@ -7,7 +7,8 @@ CONVERSATION = """
 async def run(episode):
     messages = []
     for turn in range(episode.params.get("turns", 1)):
-        messages.append({"role": "user", "content": f"{episode.arm} {episode.task['id']} {episode.seed} {turn}"})
+        text = f"{episode.arm} {episode.task['id']} {episode.seed} {turn}"
+        messages.append({"role": "user", "content": text})
         reply = await episode.call("agent", messages)
         messages.append(reply.message)
     return {"passed": reply.text == "ok"}
