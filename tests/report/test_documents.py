@@ -107,6 +107,15 @@ def test_a_paused_run_shows_only_the_value_that_paused_it(tmp_path):
     assert json.loads(documents["analysis.json"])["estimates"] == {}
 
 
+def test_a_guards_observation_keeps_its_unit_and_its_side_of_the_bar(tmp_path):
+    kind, detail = fired(None, "warn")
+    observed = {**detail, "observed": [{"expr": "sum(cost)", "value": 1.0004}]}
+    record = make_record(
+        tmp_path, GUARDED.replace("mean(passed) < 0.7", "sum(cost) > $1"), events=[(kind, observed)]
+    )
+    assert "`sum(cost)` is $1.0004" in markdown(record)
+
+
 def test_an_aborted_run_has_a_record_and_no_claim(tmp_path):
     record = make_record(tmp_path, status="aborted", reason="the brief was lost")
     page = markdown(record)

@@ -4,11 +4,11 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping
 from typing import Any
 
-from specdsl.plan.expressions import walk
-from specdsl.plan.rules import Guard, Timing
+from specdsl.plan.expressions import Expr, walk
+from specdsl.plan.rules import Timing
 from specdsl.plan.spelling import spell
 from specdsl.report import formatting
-from specdsl.report.formatting import counted, money, number
+from specdsl.report.formatting import Style, counted, money, number
 from specdsl.report.parts import (
     Code,
     Facts,
@@ -23,7 +23,7 @@ from specdsl.report.parts import (
     message,
 )
 from specdsl.report.record import Deviation, Event, RunRecord
-from specdsl.report.scales import constant_number
+from specdsl.report.scales import constant_number, unit_style
 from specdsl.report.sections.design import describe_batch
 from specdsl.report.standing import events
 from specdsl.report.text import as_text
@@ -164,22 +164,24 @@ def _alarm(record: RunRecord, event: Event, *, last: bool) -> list[Line]:
     explains = last and (undefined or detail["action"] in ("pause", "abort"))
     if record.registered.results is None and not explains:
         return [Code(detail["name"]), when, "held back", effect]
-    plans = (record.registered.plan, record.plan)
-    bars = [bar for plan in plans for bar in _bars(plan.guards.get(detail["name"]))]
+    known = (plan.guards.get(detail["name"]) for plan in (record.registered.plan, record.plan))
+    nodes = [node for guard in known if guard for node in walk(guard.when)]
     seen: list[Line] = [
-        (Code(one["expr"]), " is ", _reading(one["value"], bars)) for one in detail.get("observed") or ()
+        (Code(one["expr"]), " is ", _reading(one, nodes)) for one in detail.get("observed") or ()
     ]
     seen += [message(detail["reason"])] if detail.get("reason") else []
     return [Code(detail["name"]), when, joined(seen, "; "), effect]
 
 
-def _bars(guard: Guard | None) -> list[float]:
-    nodes = walk(guard.when) if guard else ()
-    return [bar for node in nodes if (bar := constant_number(node)) is not None]
-
-
-def _reading(value: Any, bars: list[float]) -> str:
-    return formatting.cell(value, "plain", bars) if value is None or type(value) is float else as_text(value)
+def _reading(observed: Mapping[str, Any], nodes: list[Expr]) -> str:
+    """The journal keeps only an expression's text, so its unit and bars come from the guard."""
+    value = observed["value"]
+    if not (value is None or isinstance(value, float)):
+        return as_text(value)
+    style: Style = next((unit_style(node) for node in nodes if spell(node) == observed["expr"]), "plain")
+    return formatting.cell(
+        value, style, [bar for node in nodes if (bar := constant_number(node)) is not None]
+    )
 
 
 def _turning_point(record: RunRecord, event: Event) -> Line:

@@ -93,7 +93,10 @@ def gates(
     for name, result in results.items():
         notes: list[Line] = []
         for decision in result.groups[:MOST_GROUPS]:
-            notes += filter(None, (message(decision.reason or ""), writer.say(result.by, decision).text))
+            notes += filter(
+                None,
+                (_sentence(decision.reason) if decision.reason else "", writer.say(result.by, decision).text),
+            )
         notes += waivers(rules[name])
         parts += [_heading(name, result), _criteria_grid(rules[name], result, scales)]
         parts += [Bullets(notes)] if notes else []
@@ -165,11 +168,13 @@ def _criteria_grid(rule: Rule, result: RuleResult, scales: Mapping[str, Scale]) 
 
 
 def _criterion(criterion: Criterion, scales: Mapping[str, Scale]) -> list[Line]:
+    known = [one for one in criterion.observed if one.value is not None or not criterion.reason]
+    observed = [one for one in known if one.expr != criterion.expr] or known
     seen: list[Line] = [
-        (Code(spell(one.expr)), " is ", _observed(one, criterion, scales))
-        if len(criterion.observed) > 1 or isinstance(one.value, Mapping) or not _is_side(one, criterion)
-        else _observed(one, criterion, scales)
-        for one in criterion.observed
+        _observed(one, criterion, scales)
+        if len(criterion.observed) == 1 and _is_side(one, criterion)
+        else (Code(spell(one.expr)), " is ", _observed(one, criterion, scales))
+        for one in observed
     ]
     seen += [message(criterion.reason)] if criterion.reason else []
     name = (f"{criterion.kind} ", Code(criterion.name))
