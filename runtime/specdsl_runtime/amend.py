@@ -6,7 +6,7 @@ from specdsl.errors import InputError, IntegrityError
 from specdsl.plan.diff import Change, differences
 from specdsl.plan.model import Plan
 from specdsl.report.record import RunRecord
-from specdsl_runtime.control.state import RunState, fingerprint
+from specdsl_runtime.control.state import RunState
 from specdsl_runtime.execute import conclude
 from specdsl_runtime.journal.chain import Record
 from specdsl_runtime.preflight import refuse_embedded_secrets
@@ -38,7 +38,7 @@ def amend(workspace: Workspace, reason: str, by: str, *, update_prices: bool = F
 def classify(state: RunState, plan: Plan) -> Record:
     """What an amendment to `plan` would be, if it is allowed."""
     changes = differences(state.plan, plan, looked=state.looks > 0)
-    _refuse_what_cannot_change(state, plan, changes)
+    _refuse_what_cannot_change(state, changes)
     registers = not state.has_data and not state.closing
     # Undoing a design amendment in full brings the run back under its registered design.
     since_design = differences(state.left_design, plan, looked=True) if state.left_design else changes
@@ -50,7 +50,7 @@ def classify(state: RunState, plan: Plan) -> Record:
     }
 
 
-def _refuse_what_cannot_change(state: RunState, plan: Plan, changes: Sequence[Change]) -> None:
+def _refuse_what_cannot_change(state: RunState, changes: Sequence[Change]) -> None:
     if not changes:
         raise InputError("The spec gives the plan already in force, so there is nothing to amend.")
     successor = 'Undo that edit. To run another design, copy the spec and give it `follows = run("...")`.'
@@ -63,10 +63,4 @@ def _refuse_what_cannot_change(state: RunState, plan: Plan, changes: Sequence[Ch
     if state.closing and (late := [change for change in changes if change.kind != "analysis"]):
         raise IntegrityError(
             f"The run is closed, and takes only analysis amendments:\n{listed(late)}", successor
-        )
-    judges = [name for name, judge in plan.analysis.judges.items() if fingerprint(judge) not in state.judges]
-    if state.closing and judges:
-        raise IntegrityError(
-            f"Judge {judges[0]} is new or changed, and a closed run makes no more calls.",
-            "Grade the episodes elsewhere, and read the labels with a `later(...)` source.",
         )

@@ -43,8 +43,4 @@ def _database_is_current(folder: RunFolder) -> bool:
     with folder.journal.open("rb") as file:
         file.seek(max(0, file.seek(0, os.SEEK_END) - _LONGEST_EVENT))
         last = file.read().removesuffix(b"\n").rpartition(b"\n")[2]
-    return (
-        b'"type":"pause"' not in last
-        and folder.database.exists()
-        and documented_head(folder) == line_hash(last)
-    )
+    return folder.database.exists() and documented_head(folder) == line_hash(last)

@@ -25,8 +25,13 @@ def distinct_setups(plan: Plan) -> Iterator[Setup]:
 
 def preflight(plan: Plan, compilation: Compilation, folder: Path) -> bool:
     """Gives whether any real model will be called."""
-    require_secrets(plan)
     refuse_embedded_secrets(plan, compilation)
+    return check_machine(plan, folder)
+
+
+def check_machine(plan: Plan, folder: Path) -> bool:
+    """The part that each worker repeats for itself."""
+    require_secrets(plan)
     check_git_pins(plan, folder)
     real = False
     for setup in distinct_setups(plan):

@@ -31,9 +31,7 @@ async def run_probe(probe: Probe, episode: Episode, folder: Path) -> dict[str, A
     if isinstance(output, dict):
         return {"output": output}
     printed = finished.stdout.strip()
-    # Cut at a space, so that no part of a key survives the scrubbing of whole keys.
-    sample = printed if len(printed) <= 80 else printed[:77].rpartition(" ")[0] + "..."
-    return {"error": f"it must print one JSON object, and printed {show(sample) if printed else 'nothing'}"}
+    return {"error": f"it must print one JSON object, and printed {show(printed) if printed else 'nothing'}"}
 
 
 def _finite(text: str) -> float | None:

@@ -1,4 +1,4 @@
-"""The manual's examples run, its links lead somewhere, and its command reference is the program's own help."""
+"""The manual's examples run, its links lead somewhere, and its command reference is current."""
 
 import os
 import re
@@ -56,7 +56,9 @@ def test_the_tutorial_runs_as_written(cli, tmp_path):
 
 def test_the_python_page_runs_as_written(cli, tmp_path):
     environment, declaration, api = blocks(DOCS / "python.md", "python")
-    head = f'tasks = [{{ question = "q", answer = "ok" }}]  model agent {{ {SCRIPTED} max_tokens = 9 }}  budget {{ cost = $1 }}\n'
+    head = f"""tasks = [{{ question = "q", answer = "ok" }}]
+    model agent {{ {SCRIPTED} max_tokens = 9 }}  budget {{ cost = $1 }}
+    """
     files = {"env": environment, "model": "def reply(messages): return 'ok'"}
     spec = write(tmp_path / "own", head + blocks(DOCS / "python.md", "text")[0], **files)
     assert cli.ok("execute", spec, "--json").json["spend"]["calls"] == 3
@@ -95,9 +97,7 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_command_reference_is_current(cli):
-    parts = [
-        "# Commands\n\nGenerated from `specdsl --help`. [Running](running.md#exit-codes) gives the exit codes.\n"
-    ]
+    parts = ["# Commands\n\nGenerated from `--help`. See also the [exit codes](running.md#exit-codes).\n"]
     for name in COMMANDS:
         parts.append(f"## {name}\n\n```text\n{cli.ok(name, '--help', env={'COLUMNS': 100}).out}```\n")
     if os.environ.get("UPDATE_SNAPSHOTS"):

@@ -67,7 +67,7 @@ class Account:
         return self.exceeded_by(total.plus(Amount(1, 1, 1)))
 
     def out_of_time(self, seconds: float) -> bool:
-        return self.budget.time is not None and seconds >= self.budget.time
+        return self.budget.time is not None and seconds >= float(self.budget.time)
 
     @property
     def whole_study(self) -> bool:

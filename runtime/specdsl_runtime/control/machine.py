@@ -25,6 +25,7 @@ from specdsl_runtime.control.decisions import (
     Write,
 )
 from specdsl_runtime.control.endings import imposed_ending, is_disturbed, refusal
+from specdsl_runtime.control.ledger import Account
 from specdsl_runtime.control.progress import Progress
 from specdsl_runtime.control.referee import Referee, Supply
 from specdsl_runtime.control.state import OpenBatch, RunState
@@ -76,7 +77,7 @@ class Machine:
                 return Write("cap", {"budget": account.name, "measure": "time"})
         return None
 
-    def _has_work(self, account: object) -> bool:
+    def _has_work(self, account: Account) -> bool:
         batch = self.state.batch
         upcoming = [batch.queue[0]] if batch and batch.queue else []
         return any(account in progress.accounts for progress in (*upcoming, *self.state.running.values()))
@@ -93,7 +94,8 @@ class Machine:
         state = self.state
         if not state.ungraded or state.pause or state.abort_reason:
             return None
-        if len(self._grading) >= state.plan.design.stages[0].schedule.concurrency:
+        stage = state.stage if state.stage_name else state.plan.design.stages[-1]
+        if len(self._grading) >= stage.schedule.concurrency:
             return None
         for progress in state.ungraded.values():
             if progress not in self._grading:

@@ -1,6 +1,6 @@
 """Turns the state's episodes into the rows that the analysis reads."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import cache
 
@@ -45,11 +45,11 @@ def _usage(calls: Sequence[Call]) -> dict[str, Cell]:
     }
 
 
-def _metered(plan: Plan, progress: Progress) -> dict[str, Cell]:
+def _metered(roles: Collection[str], progress: Progress) -> dict[str, Cell]:
     values: dict[str, Cell] = {"duration": progress.seconds, "attempts": progress.attempt}
-    if plan.design.models:
+    if roles:
         values |= _usage(progress.used)
-    for role in plan.design.models:
+    for role in roles:
         calls = [call for call in progress.used if call.role == role]
         values |= {_by_role(role, name): value for name, value in _usage(calls).items()}
         values[_by_role(role, "model")] = ", ".join(sorted({call.model or "" for call in calls})) or None
@@ -64,7 +64,8 @@ def _by_role(role: str, column: str) -> str:
 def _row(state: RunState, progress: Progress, imported: set[str]) -> EpisodeRow:
     if progress.row is None:
         ran = progress.attempt and progress.episode.stage not in imported
-        values = {**_metered(state.plan, progress), **progress.measures} if ran else progress.measures
+        roles = state.registered.design.models | state.plan.design.models
+        values = {**_metered(roles, progress), **progress.measures} if ran else progress.measures
         calls = [call_columns(call) for call in progress.used]
         progress.row = EpisodeRow(progress.episode, progress.status, values, calls, tuple(progress.steps))
     return progress.row

@@ -11,6 +11,8 @@ from specdsl_runtime.journal.chain import spell
 # A shorter secret is matched only as a whole word, and a very short one (a local server's "x") not at all.
 _ANYWHERE = 8
 _AS_WORD = 4
+_PART = 16
+_KEY = re.compile(r"[\w-]{20,}", re.ASCII)
 _LONE_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -32,8 +34,13 @@ class Scrubber:
             self._names[path] = f"[HOME{suffix}]"
             patterns[path] = rf"(?<![\w.]){re.escape(path)}(?![\w-])"
         longest_first = sorted(patterns, key=len, reverse=True)
+        keys = [value for value in self._names if _KEY.fullmatch(value)]
+        # A message that was cut short can hold just the start or the end of a key.
+        parts = [rf"{key[:_PART]}[\w-]*|(?<![\w-])[\w-]*{key[-_PART:]}" for key in keys]
         self._pattern = re.compile("|".join(patterns[value] for value in longest_first) or "(?!)")
-        self._spelt = [spell(value)[1:-1] for value in self._names] + ["\\ud"]
+        self._parts = re.compile("|".join(parts) or "(?!)")
+        self._spelt = [spell(value)[1:-1] for value in self._names if value not in keys] + ["\\ud"]
+        self._spelt += [part for key in keys for part in (key[:_PART], key[-_PART:])]
 
     def suspects(self, line: str) -> bool:
         """A quick look at a serialised record, so that a clean one is never walked."""
@@ -47,7 +54,8 @@ class Scrubber:
 
     def _scrub_text(self, text: str) -> str:
         # Half of a surrogate pair is legal JSON, but no document or database can hold it.
-        return self._pattern.sub(lambda found: self._names[found[0]], _LONE_SURROGATE.sub("\ufffd", text))
+        text = self._pattern.sub(lambda found: self._names[found[0]], _LONE_SURROGATE.sub("\ufffd", text))
+        return self._parts.sub("[part of a key]", text)
 
     def _restore_text(self, text: str) -> str:
         for value, placeholder in self._names.items():

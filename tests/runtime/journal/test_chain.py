@@ -88,3 +88,11 @@ def test_requests_stored_as_prefixes_expand_to_what_was_sent(asked):
         records[call - 1] = {"request": prefixes.shorten(outline, sent[call])}
         prefixes.remember(outline)
     assert expand(sent, records.get) == sent
+
+
+def test_a_key_that_was_cut_short_is_scrubbed_too():
+    key = "sk-test-4f9a1c77e2b84d0f9b6e55aa"
+    scrubber = Scrubber({"KEY": key})
+    for text in (f"said {key[:22]}...", f"...{key[9:]} was refused"):
+        assert scrubber.suspects(spell(text))
+        assert "77e2b8" not in scrubber.scrub(text)
