@@ -1,0 +1,116 @@
+"""The commands that put a study before others: register, export and registry."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from specdsl.cli.shell import AsJson, RunDir, SpecOrRun, print_json, say, working
+
+Roots = Annotated[
+    Path | None,
+    typer.Option("--ca", metavar="FILE", help="The timestamp authority's root, in PEM, to trust."),
+]
+
+
+class Kind(StrEnum):
+    committed = "committed"
+    pushed = "pushed"
+    timestamped = "timestamped"
+
+
+def register(
+    path: SpecOrRun,
+    kind: Annotated[Kind | None, typer.Option(help="If not the study's own `registration`.")] = None,
+    authority: Annotated[str | None, typer.Option(metavar="URL", help="The RFC 3161 service to ask.")] = None,
+    token: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A timestamp obtained elsewhere.")
+    ] = None,
+    ca: Roots = None,
+    run_dir: RunDir = None,
+    as_json: AsJson = False,
+) -> None:
+    """Record outside evidence of the plan, which locks it. After the close, anchor the journal's head."""
+    from specdsl_runtime.evidence import registration
+    from specdsl_runtime.workspace import Workspace
+
+    with working(as_json):
+        request = registration.Request(kind.value if kind else None, authority, token, ca)
+        done = registration.register(Workspace.at(path, run_dir), request)
+    say(_evidence_line(done.evidence) + ("" if done.new else " That was already recorded."), aside=as_json)
+    if done.owed:
+        say(f"The study says `registration = {done.owed}`, which `execute` still needs.", aside=as_json)
+    elif done.evidence["subject"] == "plan":
+        say(f"The plan is locked. Next: specdsl execute {path}", aside=as_json)
+    if as_json:
+        print_json({**done.evidence, "new": done.new})
+
+
+def _evidence_line(evidence: dict[str, Any]) -> str:
+    subject = f"The {'plan' if evidence['subject'] == 'plan' else 'journal up to'} {evidence['hash']}"
+    if evidence["kind"] == "timestamped":
+        return f"{subject} was timestamped by {evidence['authority']} at {evidence['time']}."
+    where = f", on branch {evidence['branch']} of {evidence['remote']}" if "remote" in evidence else ""
+    return f"{subject} is in commit {evidence['commit']}, dated {evidence['time']}{where}."
+
+
+def export(
+    path: SpecOrRun,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="A .tar.gz or .zip; NAME.tar.gz beside the run if not."),
+    ] = None,
+    no_transcripts: Annotated[
+        bool, typer.Option("--no-transcripts", help="Leave out requests and replies. It still verifies.")
+    ] = False,
+    keep_home_paths: Annotated[
+        bool, typer.Option("--keep-home-paths", help="Export even if the spec or a pinned file holds one.")
+    ] = False,
+    run_dir: RunDir = None,
+    as_json: AsJson = False,
+) -> None:
+    """Write a closed run as one archive that `verify` accepts on another machine."""
+    from dataclasses import asdict
+
+    from specdsl_runtime.evidence import export as runtime
+    from specdsl_runtime.workspace import Workspace
+
+    with working(as_json):
+        run = Workspace.at(path, run_dir).run
+        done = runtime.export(run, out, transcripts=not no_transcripts, keep_home_paths=keep_home_paths)
+    say(f"Wrote {done.archive}: {done.files:,} files, {done.size:,} bytes, {done.digest}", aside=as_json)
+    for note in done.notes:
+        say(f"note: {note}", aside=as_json)
+    if as_json:
+        print_json(asdict(done))
+
+
+def registry(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="The folder to search.", show_default=False)],
+    as_json: AsJson = False,
+) -> None:
+    """Index every study under a folder, by series, in REGISTRY.md and REGISTRY.html."""
+    from dataclasses import asdict
+
+    from specdsl.cli.tabulate import as_table
+    from specdsl.report.formatting import money
+    from specdsl_runtime.evidence import registry as runtime
+
+    with working(as_json):
+        entries = runtime.write_registry(folder)
+    rows = [
+        [
+            *(entry.series, entry.name, entry.status, money(entry.spend.cost) if entry.spend else ""),
+            "; ".join(map(": ".join, entry.outcomes)) or entry.reason,
+        ]
+        for entry in sorted(entries, key=lambda entry: (entry.series, entry.path))
+    ]
+    table = (
+        as_table(["series", "study", "status", "spend", "outcomes"], rows)
+        if rows
+        else "No study was found.\n"
+    )
+    say(f"{table}\nWrote {folder / 'REGISTRY.md'} and REGISTRY.html", aside=as_json)
+    if as_json:
+        print_json({"studies": [{**asdict(entry), "outcomes": dict(entry.outcomes)} for entry in entries]})
