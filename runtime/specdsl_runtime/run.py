@@ -12,8 +12,8 @@ from specdsl.compiler.pipeline import Compilation
 from specdsl.errors import InputError, IntegrityError
 from specdsl.plan.canonical import design_hash, dump_plan, load_plan, plan_hash
 from specdsl_runtime.clock import Clock
-from specdsl_runtime.control.state import RunState
-from specdsl_runtime.control.transitions import Forbidden, apply
+from specdsl_runtime.control.state import Forbidden, RunState
+from specdsl_runtime.control.transitions import apply
 from specdsl_runtime.journal.chain import FORMAT_VERSION, Chain, Record, spell
 from specdsl_runtime.journal.folder import RunFolder
 from specdsl_runtime.journal.scrub import Scrubber

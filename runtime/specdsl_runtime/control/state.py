@@ -1,6 +1,6 @@
 """A run's state: a fold over its journal, the same live and on replay.
 
-Invariants, which `apply` holds every record to:
+Invariants, which the transitions hold every record to:
 
 1. A reservation fits under every cap over it, beside all that is spent and in flight.
 2. An episode has at most one attempt running, and none once it is done.
@@ -25,6 +25,15 @@ from specdsl_runtime.control.ledger import NOTHING, Account, Amount, open_accoun
 from specdsl_runtime.control.order import in_batches
 from specdsl_runtime.control.progress import ENDED, Call, Progress
 from specdsl_runtime.journal.chain import Record
+
+
+class Forbidden(Exception):
+    """A record that breaks one of the state's invariants."""
+
+
+def require(condition: object, broken: str) -> None:
+    if not condition:
+        raise Forbidden(broken)
 
 
 def fingerprint(judge: Judge) -> str:

@@ -66,4 +66,4 @@ def _is_ours(path: str) -> bool:
     """Specs, and what compiling and running write, would move the hash of an unchanged design."""
     *folders, name = PurePosixPath(normal_path(path)).parts
     made = any(folder == "__pycache__" or folder.endswith(".run") for folder in folders)
-    return made or name.endswith((".prereg", ".plan.json"))
+    return made or name.endswith((".prereg", ".plan.json", ".drill.json"))

@@ -1,0 +1,115 @@
+"""An episode's attempts, from the first to its grade."""
+
+from functools import reduce
+
+from specdsl.report.record import AttemptRecord
+from specdsl_runtime.control.ledger import NOTHING, Amount
+from specdsl_runtime.control.progress import ENDED, Progress
+from specdsl_runtime.control.state import RunState, require
+from specdsl_runtime.journal.chain import Record
+
+# An episode that keeps failing is let through in the end, or it would hold the run for ever.
+_MOST_PUT_BACKS = 2
+
+
+def attempt(state: RunState, record: Record) -> None:
+    progress, batch = state.episodes[record["episode"]], state.batch
+    require(progress.runnable, f"{progress.episode.id} starts though it is running, done or out of budget")
+    in_batch = batch and (state.stage_name, batch.number) == (progress.episode.stage, progress.episode.batch)
+    require(in_batch and not state.checks.open, f"{progress.episode.id} starts out of turn")
+    assert batch is not None
+    resumed_at = progress.began if progress.saved_at is not None else None
+    progress.begin_attempt(state.time)
+    if resumed_at is not None and state.stage.environment.calendar_time:
+        progress.seconds += state.time - resumed_at
+    progress.off_design = state.left_design is not None or (progress.off_design and resumed_at is not None)
+    state.running[progress.episode.id] = progress
+    batch.admitted = max(batch.admitted, progress.rank)
+    for account in progress.accounts:
+        account.running += 1
+    state.prune_queue()
+
+
+def leave(state: RunState, progress: Progress, status: str, error: str | None) -> None:
+    del state.running[progress.episode.id]
+    for account in progress.accounts:
+        account.running -= 1
+    duration = state.time - progress.began
+    progress.history.append(
+        AttemptRecord(progress.episode.id, progress.attempt, status, progress.began, duration, error)
+    )
+    progress.seconds += duration
+    progress.began = state.time
+
+
+def end(state: RunState, record: Record) -> None:
+    progress, status = state.running[record["episode"]], record["status"]
+    leave(state, progress, status, record.get("error"))
+    if status in ("retried", "interrupted"):
+        progress.crashes += status == "retried"
+        progress.set_status("not_run")
+        if state.batch:
+            state.batch.queue.appendleft(progress)
+            state.prune_queue()
+        return
+    progress.measures = record.get("measures", progress.measures)
+    progress.set_status(status, done=True)
+    if status in ENDED:
+        _count_ending(state, progress)
+
+
+def _count_ending(state: RunState, progress: Progress) -> None:
+    state.ended += 1
+    state.checks.count(progress, 1)
+    if state.judges:
+        state.ungraded[progress.episode.id] = progress
+    if progress.status != "error":
+        state.streak = []
+        _note_cost(progress, progress.used_total)
+    elif state.stage.environment.kind != "imported" and progress.times_put_back < _MOST_PUT_BACKS:
+        _extend_streak(state, progress)
+
+
+def _note_cost(progress: Progress, spent: Amount) -> None:
+    for account in progress.accounts:
+        account.dearest_episode = spent.at_least(account.dearest_episode or NOTHING)
+
+
+def _extend_streak(state: RunState, progress: Progress) -> None:
+    state.streak.append(progress)
+    longest = state.stage.schedule.error_streak
+    if len(state.streak) >= longest:
+        state.hold(
+            "errors", f"{longest} episodes in a row ended in an error. The last: {progress.history[-1].error}"
+        )
+    if state.pause and state.pause.cause in ("errors", "account"):
+        for failed in state.streak:
+            failed.times_put_back += 1
+        state.put_back(state.streak)
+        state.streak = []
+
+
+def step(state: RunState, record: Record) -> None:
+    progress = state.running[record["episode"]]
+    progress.steps.append(record["columns"])
+    progress.row = None
+
+
+def report(state: RunState, record: Record) -> None:
+    progress = state.running[record["episode"]]
+    progress.measures, progress.row = {**progress.measures, **record["measures"]}, None
+
+
+def save(state: RunState, record: Record) -> None:
+    progress = state.running[record["episode"]]
+    progress.saved_at, progress.saved_steps = record["n"], len(progress.steps)
+
+
+def grade(state: RunState, record: Record) -> None:
+    progress = state.ungraded.pop(record["episode"])
+    progress.labels, progress.row = {**progress.labels, **record["labels"]}, None
+    if record.get("cut"):
+        progress.set_status("cut", done=True)
+    elif progress.status != "error":
+        judged = [call.charged for call in progress.calls if call.purpose == "judge"]
+        _note_cost(progress, reduce(Amount.plus, judged, progress.used_total))
