@@ -47,16 +47,24 @@ def check(
     """For each of the rule's groups. `before` is the stage that a gate opens, which it cannot read."""
     whole: list[list[Mask]] = [[] for _ in range(len(rule))]
     picked: list[list[Mask]] = [[] for _ in range(len(rule))]
+    empty = None
     for reader in readers:
-        stages = dataset.in_stages(_stages_read(dataset, reader.selection, before))
+        names = _stages_read(dataset, reader.selection, before)
+        stages = dataset.in_stages(names)
         subsets = [stages & subset for subset in _subsets(dataset, reader)]
         if not subsets:
             continue
+        if names and not stages.any():
+            empty = f"stage `{names[0]}` has no episodes"
         cells = _whole_cells(dataset, np.logical_or.reduce(subsets))
-        for group, own in enumerate(_of_each_group(dataset, reader, rule)):
+        # A group of any other key vanishes with its last row, so only the whole arm can show that loss.
+        lasting = [key for key in reader.by if reader.scope.layout.is_planned(key)]
+        for group, own in enumerate(_of_each_group(dataset, lasting, reader.scope, rule)):
             whole[group].append(cells & own)
+        for group, own in enumerate(_of_each_group(dataset, reader.by, reader.scope, rule)):
             picked[group] += [subset & own for subset in subsets]
-    return [_judge(dataset, *masks, least) for masks in zip(whole, picked, strict=True)]
+    verdicts = [_judge(dataset, *masks, least) for masks in zip(whole, picked, strict=True)]
+    return [replace(verdict, shortfall=verdict.shortfall or empty) for verdict in verdicts]
 
 
 def _stages_read(dataset: Dataset, selection: Selection, before: str | None) -> Sequence[str]:
@@ -105,15 +113,15 @@ def _whole_cells(dataset: Dataset, read: Mask) -> Mask:
     return np.isin(dataset.cell_numbers, dataset.cell_numbers[read])
 
 
-def _of_each_group(dataset: Dataset, reader: Reader, rule: Scope) -> Iterator[Mask]:
+def _of_each_group(dataset: Dataset, by: Sequence[Key], block: Scope, rule: Scope) -> Iterator[Mask]:
     """A grouped rule reads, for each group, only the episodes that have its keys."""
     ours: list[Labels] = [numbered(np.zeros(len(rule), dtype=np.intp), 1)]
     theirs: list[Labels] = [numbered(np.zeros(dataset.frame.size, dtype=np.intp), 1)]
-    for key in reader.by:
+    for key in by:
         plain = (
             all(node.node != "result" for node in outermost(key.value)) and qualifier_of(key.value) is None
         )
-        if key.name in rule.groups.keys and plain and is_fixed(key.value, reader.scope):
+        if key.name in rule.groups.keys and plain and is_fixed(key.value, block):
             ours.append(rule.groups.keys[key.name])
             theirs.append(label(dataset.frame.evaluate(key.value), key.value.type, {}))
     groups, episodes = join(ours, theirs)

@@ -242,5 +242,5 @@ def _figures(estimate: Estimate, own: Figures, spread: Spread, test: Significanc
         p=own.p if estimate.test is None else test.p,
         reason="; ".join(causes) or None,
         clusters=spread.clusters,
-        zero_width=inference.has_zero_width(bounds),
+        zero_width=inference.has_zero_width(spread.bounds),
     )

@@ -2,7 +2,9 @@
 
 import pytest
 
-from tests.support.analysing import analysed, decision, figures, number
+from specdsl.analysis.data import RunData
+from specdsl.analysis.evaluate import analyse
+from tests.support.analysing import analysed, data_of, decision, figures, number, planned
 from tests.support.compiling import compiled, error_codes
 
 ERROR = {"status": "error"}
@@ -169,6 +171,20 @@ def test_one_survivor_carries_no_claim_however_it_is_hidden(rule, tmp_path):
     found = decision(analysed(tmp_path, spec, result))
     assert found.outcome == "not_testable"
     assert "one survivor carries no claim" in found.reason
+
+
+def test_a_group_that_lost_every_row_holds_the_others_back(tmp_path):
+    spec = "tasks = 1..10 let hard = task > 5 claim c { by = hard, require up = mean(x) > 0 }"
+    results = analysed(tmp_path, spec, lambda episode: ERROR if number(episode) > 5 else {"x": 1})
+    assert decision(results).outcome == "not_testable"
+
+
+def test_a_stage_sized_to_nothing_supports_nothing(tmp_path):
+    plan = planned(
+        tmp_path, "stage one {} stage two {} claim c { from = two, require none = count(x > 0) == 0 }"
+    )
+    pilot_only = RunData(data_of(plan, lambda episode: {"x": 1}).episodes[:1])
+    assert decision(analyse(plan, pilot_only)).reason == "stage `two` has no episodes"
 
 
 def test_a_bound_within_bootstrap_noise_of_its_bar_is_flagged(tmp_path):

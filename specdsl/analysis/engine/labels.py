@@ -75,7 +75,8 @@ def _arrange(levels: Iterable[Cell], order: Order) -> list[Cell]:
     known = sorted(
         (level for level in listed if listed[level] is not None), key=lambda level: listed[level] or 0
     )
-    known += sorted(distinct - {None, *known}, key=lambda level: (isinstance(level, str), level))
+    others = [level for level in distinct.difference(known) if level is not None]
+    known += sorted(others, key=lambda level: (isinstance(level, str), level))
     return [*known, None] if None in distinct else [*known]
 
 

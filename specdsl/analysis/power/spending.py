@@ -48,7 +48,7 @@ class Usage:
         self.has_expected_cost = any(cost is not None for cost in expected)
         drawn = [means[f"{role}_cost"] for role in self._roles if f"{role}_cost" in means]
         left = np.maximum(np.array([float(cost or 0) for cost in expected]) - sum(drawn), 0)
-        self._undrawn_cost = left * (len(drawn) < len(self._roles))
+        self._undrawn_cost = left * (len(drawn) < max(len(self._roles), 1))
 
     def of(self, columns: Columns) -> dict[str, Floats]:
         """Only the measures that something tells of."""
@@ -64,7 +64,7 @@ class Usage:
             ]
             if measure == "cost" and "cost" not in columns and self.has_expected_cost:
                 amounts.append(self._undrawn_cost)
-            if amounts and self._roles:
+            if amounts:
                 used[measure] = np.add.reduce(amounts)
         return used
 

@@ -1,7 +1,7 @@
 """One simulated run: stages open on their gates, caps cut them, and binding rules stop them."""
 
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -11,7 +11,7 @@ from specdsl.analysis.data import EpisodeRow, RunData
 from specdsl.analysis.engine.values import Floats, Ints
 from specdsl.analysis.layout import sized_by_estimates
 from specdsl.analysis.power.spending import Queue, Usage, caps_of, run_under_caps
-from specdsl.analysis.power.worlds import World
+from specdsl.analysis.power.worlds import Columns, World
 from specdsl.plan.design import Stage
 from specdsl.plan.episodes import Episode
 from specdsl.plan.model import Plan
@@ -68,20 +68,19 @@ class Study:
                 statuses = [
                     "limit" if stop else status for stop, status in zip(over.tolist(), statuses, strict=True)
                 ]
-        roles = self.plan.design.models
-        if "cost" in wanted and ("cost" in columns or all(f"{role}_cost" in columns for role in roles)):
-            known = [
-                None not in cells
-                for cells in zip(*(columns[name] for name in columns if name.endswith("cost")), strict=True)
-            ]
-            columns["cost"] = [
-                cost if sure else None for cost, sure in zip(wanted["cost"].tolist(), known, strict=True)
-            ]
+        self._total_cost(columns, wanted)
         rows = [
             EpisodeRow(episode, status, dict(zip(columns, cells, strict=True)))
             for episode, status, *cells in zip(self.episodes, statuses, *columns.values(), strict=True)
         ]
         return Trial(rows, wanted, np.zeros(len(rows)))
+
+    def _total_cost(self, columns: Columns, wanted: Mapping[str, Floats]) -> None:
+        """Rules may read `cost` when it is drawn, or every role's is. It stops at the episode's limit."""
+        parts = ["cost"] if "cost" in columns else [f"{role}_cost" for role in self.plan.design.models]
+        if parts and all(part in columns for part in parts):
+            drawn = zip(wanted["cost"].tolist(), *(columns[part] for part in parts), strict=True)
+            columns["cost"] = [None if None in cells else total for total, *cells in drawn]
 
     def _opens(self, stage: Stage, trial: Trial) -> bool:
         if stage.after is not None:
