@@ -89,7 +89,7 @@ def power_lines(name: str, power: Power, sweep: Sweep | None = None) -> Iterator
         yield f"    {title:<{max(map(len, titles))}}  {_chance(each.covered)}  ({stated})"
     for size, point in sweep.points.items() if sweep else ():
         assert sweep is not None
-        yield f"  with {size:,} {sweep.over}: mean spend {_spend(point)}"
+        yield f"  with {formatting.counted(size, sweep.over[:-1])}: mean spend {_spend(point)}"
         for rule in (*point.gates, *point.claims):
             chances = ", ".join(f"{outcome} {share.value:.1%}" for outcome, share in rule.outcomes.items())
             yield f"    {title_of(rule.name, rule.by, rule.key)}: {chances}"

@@ -172,5 +172,6 @@ def test_a_pilot_is_swept_over_tasks_and_plotted(cli, tmp_path):
     sweep = first.json["scenarios"]["pilot"]["sweep"]
     assert [(point["tasks"], point["claims"]["c"]["supported"]) for point in sweep] == [(3, 0), (60, 1)]
     assert "c, under pilot" in (tmp_path / "p.svg").read_text()
+    assert "List two seeds" in cli(*command[:4], "--seeds", "1,2").err
     for options in (["--tasks", "many"], ["--tasks", "9999999"], ["--plot", "p.svg"], ["--simulations", "0"]):
         assert cli(*command[:4], *options).code == 2

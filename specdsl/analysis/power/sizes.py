@@ -13,6 +13,11 @@ from specdsl.plan.model import Plan
 
 def resized(plan: Plan, over: str, size: int) -> Plan:
     """Every stage keeps its first `size`. Any more copy the listed ones' fields and batches in turn."""
+    if size > 1 and all(len(getattr(stage, over)) == 1 for stage in plan.design.stages):
+        raise InputError(
+            f"The spec has one {over[:-1]}, so its estimates have not been checked for several.",
+            f"List two {over} in the spec, mend anything that `compile` then reports, and sweep again.",
+        )
     episodes = sum(
         size
         * len(stage.seeds if over == "tasks" else stage.tasks)
