@@ -14,6 +14,7 @@ from specdsl.plan.canonical import plan_hash
 from specdsl.plan.model import Plan
 from specdsl.report.record import RunRecord
 from specdsl_environments.usercode import own_modules
+from specdsl_runtime.evidence import registration
 from specdsl_runtime.executors.local import Executor, LocalExecutor
 from specdsl_runtime.jobs import Means
 from specdsl_runtime.journal.writer import is_locked
@@ -39,7 +40,6 @@ class Options:
 
 
 def execute(workspace: Workspace, options: Options) -> RunRecord:
-    folder, spec = workspace.folder, workspace.spec_path
     with own_modules(), ExitStack() as held:
         run = held.enter_context(Run.own(workspace.run)) if workspace.run.started else None
         written = workspace.written_plan()
@@ -47,31 +47,37 @@ def execute(workspace: Workspace, options: Options) -> RunRecord:
         workspace.require_current(written, plan)
         options.review(run.state.registered if run else plan, compilation)
         if run:
-            arrivals.check_arrivals(run, folder)
+            arrivals.check_arrivals(run, workspace.folder)
         if written is None:
             workspace.write_plan(plan)
         if run is None or not run.state.closing:
-            calls_provider = preflight(plan, compilation, folder)
-            imported = arrivals.read_imports(plan, folder)
-            if run is None:
-                run = held.enter_context(Run.own(workspace.run, compilation, spec.name))
-                if run.state.revision["plan_hash"] != plan_hash(plan):
-                    raise IntegrityError(
-                        f"Another process has just started {workspace.run.path} on another plan."
-                    )
-            arrivals.take_earlier_runs(run, folder)
-            if imported:
-                arrivals.record_imports(run, imported)
-            if calls_provider:
-                provider.preload()
-            send = sender(folder)
-            executor = options.executor(run, folder, send) if options.executor else LocalExecutor(send)
-            conduct(
-                run,
-                Means(folder, send, executor, imported.outcomes if imported else {}),
-                options.watch,
-            )
+            run = _launch(workspace, run, compilation, options, held)
         return conclude(run, workspace)
+
+
+def _launch(
+    workspace: Workspace, run: Run | None, compilation: Compilation, options: Options, held: ExitStack
+) -> Run:
+    """Whatever can refuse the study does so before its journal starts, while the spec is still a draft."""
+    plan, folder = compilation.plan, workspace.folder
+    assert plan is not None
+    calls_provider = preflight(plan, compilation, folder)
+    imported = arrivals.read_imports(plan, folder)
+    evidence = registration.obtain_owed(workspace, run, plan)
+    if run is None:
+        run = held.enter_context(Run.own(workspace.run, compilation, workspace.spec_path.name))
+        if run.state.revision["plan_hash"] != plan_hash(plan):
+            raise IntegrityError(f"Another process has just started {workspace.run.path} on another plan.")
+    registration.record(run, evidence)
+    arrivals.take_earlier_runs(run, folder)
+    if imported:
+        arrivals.record_imports(run, imported)
+    if calls_provider:
+        provider.preload()
+    send = sender(folder)
+    executor = options.executor(run, folder, send) if options.executor else LocalExecutor(send)
+    conduct(run, Means(folder, send, executor, imported.outcomes if imported else {}), options.watch)
+    return run
 
 
 def conduct(run: Run, means: Means, watch: Watcher) -> None:

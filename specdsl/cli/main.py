@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from specdsl.cli import drafting, governing, power, reading, running
+from specdsl.cli import drafting, governing, power, publishing, reading, running
 
 app = typer.Typer(
     help="Pre-registration as a program: compile a spec to a hashed plan, run it under hard caps, and get "
@@ -26,6 +26,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "fmt": drafting.fmt,
     "show": drafting.show,
     "power": power.power,
+    "register": publishing.register,
     "execute": running.execute,
     "status": reading.status,
     "sql": reading.sql,
@@ -33,6 +34,8 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "abort": governing.abort,
     "verdict": running.verdict,
     "verify": reading.verify,
+    "export": publishing.export,
+    "registry": publishing.registry,
 }
 for name, command in COMMANDS.items():
     app.command(name)(command)

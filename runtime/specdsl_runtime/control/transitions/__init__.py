@@ -1,14 +1,9 @@
 """What each type of journal record does to the state. The tables at the end list them all."""
 
 from collections.abc import Callable
-from functools import reduce
 
-from specdsl.report.record import AttemptRecord, Deviation, Event
-from specdsl_environments.episode import Usage
-from specdsl_runtime.control.checks import picked
-from specdsl_runtime.control.ledger import NANO, NOTHING, Amount
-from specdsl_runtime.control.progress import ENDED, Call, Progress
-from specdsl_runtime.control.state import OpenBatch, Pause, RunState, require
+from specdsl.report.record import Event
+from specdsl_runtime.control.state import RunState, require
 from specdsl_runtime.control.transitions import calls, episodes, sessions, stages
 from specdsl_runtime.journal.chain import Record
 
