@@ -1,0 +1,74 @@
+"""Reads what the probes and guards made of a drill."""
+
+from specdsl.analysis.data import RunData
+from specdsl.analysis.steering import check_guard
+from specdsl.plan.expressions import Reading, walk
+from specdsl.plan.model import Plan
+from specdsl.report.text import as_text
+from specdsl_runtime.drill.findings import CheckRun, Findings
+from specdsl_runtime.drill.plans import reads_episodes
+from specdsl_runtime.drill.rehearsal import Rehearsal
+from specdsl_runtime.journal.chain import Record
+
+_PROBE_HINT = "A probe must print one JSON object and exit with 0. Under a drill it sees SPECDSL_DRILL=1."
+
+
+def read_checks(found: Findings, plan: Plan, run: Rehearsal, random: RunData) -> None:
+    broken: set[str] = set()
+    for record in run.set_aside:
+        if record["type"] == "abort":
+            found.fail("run", f"A real run would abort: {record['reason']}", "Remove the cause.")
+        elif record["type"] == "guard":
+            probes = {n.probe for n in walk(plan.guards[record["name"]].when) if isinstance(n, Reading)}
+            if probes & broken:
+                _show(found, record, "not checked, since its probe failed")
+            else:
+                _read_guard(found, plan, run, record, random)
+        elif "error" in record:
+            broken.add(record["name"])
+            found.fail(_place(record), f"It failed: {record['error']}", _PROBE_HINT, _moment(record))
+            _show(found, record, "failed")
+        else:
+            _show(found, record, as_text(record["output"]))
+    ran = {check.place for check in found.checks}
+    for place in (*(f"probe {name}" for name in plan.probes), *(f"guard {name}" for name in plan.guards)):
+        if place not in ran:
+            found.warn(place, "It never ran.", "Check that its `where` picks some episodes.")
+
+
+def _read_guard(found: Findings, plan: Plan, run: Rehearsal, record: Record, random: RunData) -> None:
+    seen = "; ".join(f"{each['expr']} is {as_text(each['value'])}" for each in record["observed"])
+    results = {"fired": f"fired, and would {record['action']}: {seen}", "skipped": "skipped: no rows yet"}
+    _show(found, record, results.get(record["state"], record["state"]).removesuffix(": "))
+    if record["state"] != "undefined":
+        return
+    message = f"It is undefined, which pauses a real run: {record['reason']}"
+    if _needs_real_data(plan, run, record, random):
+        hint = "On varied data it can be decided. Write `default(..., false)` if real data may be this flat."
+        found.warn(_place(record), message, hint, _moment(record))
+    else:
+        hint = "Check the fields that it reads, and wrap what can be unknown in `default(..., VALUE)`."
+        found.fail(_place(record), message, hint, _moment(record))
+
+
+def _needs_real_data(plan: Plan, run: Rehearsal, record: Record, random: RunData) -> bool:
+    """Whether it is undefined only because the drilled episodes are so few and so alike."""
+    if not reads_episodes(plan.guards[record["name"]]) or "unknown" in record["reason"]:
+        return False
+    stage = record["stage"] or plan.design.stages[0].name
+    again = check_guard(plan, record["name"], random, stage, run.state.checks.readings, None)
+    return again.state != "undefined"
+
+
+def _place(record: Record) -> str:
+    return f"{record['type']} {record['name']}"
+
+
+def _moment(record: Record) -> str:
+    if record["batch"] is None:
+        return "at the start"
+    return f"{record['moment'].replace('_', ' ')} {record['batch'] + 1} of {record['stage']}"
+
+
+def _show(found: Findings, record: Record, result: str) -> None:
+    found.checks.append(CheckRun(_place(record), _moment(record), result))

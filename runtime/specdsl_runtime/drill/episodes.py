@@ -1,0 +1,184 @@
+"""Reads the drilled episodes for faults, and for the requests that they would send."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from itertools import combinations
+from typing import Any
+
+from specdsl.analysis.layout import SCRIPTED, planned_episodes, setup_for
+from specdsl.plan.design import SECRET
+from specdsl.plan.episodes import Episode
+from specdsl.plan.model import Plan
+from specdsl.report.formatting import money
+from specdsl_environments.episode import EpisodeFailed
+from specdsl_runtime import judges
+from specdsl_runtime.control.ledger import NANO, open_accounts
+from specdsl_runtime.control.progress import ENDED, Call, Progress
+from specdsl_runtime.control.rows import rows_of
+from specdsl_runtime.control.state import RunState
+from specdsl_runtime.drill.findings import ArmRun, Findings, FirstRequest
+from specdsl_runtime.drill.rehearsal import Unsent, was_cut_short
+from specdsl_runtime.drill.sample import pair_key
+from specdsl_runtime.drill.stand_in import TEXT
+from specdsl_runtime.executors.order import declaration
+from specdsl_runtime.meter.bounds import has_brief
+from specdsl_runtime.meter.requests import Request, expand
+from specdsl_runtime.run import Run
+
+
+def by_arm(state: RunState) -> dict[tuple[str, str], list[Progress]]:
+    arms: dict[tuple[str, str], list[Progress]] = defaultdict(list)
+    for progress in state.episodes.values():
+        arms[progress.episode.stage, progress.episode.arm].append(progress)
+    return arms
+
+
+def last_error(progress: Progress) -> str:
+    return (progress.history[-1].error if progress.history else None) or ""
+
+
+def check_episodes(found: Findings, plan: Plan, run: Run, unsent: Sequence[Unsent]) -> None:
+    planned = Counter((episode.stage, episode.arm) for episode in planned_episodes(plan.design))
+    for (stage, arm), members in by_arm(run.state).items():
+        statuses = Counter("cut short" if was_cut_short(last_error(p)) else p.status for p in members)
+        calls = sum(len(progress.calls) for progress in members)
+        found.episodes.append(ArmRun(stage, arm, planned[stage, arm], dict(statuses), calls))
+        kind = plan.design.stage(stage).environment.kind
+        if set(statuses) == {"cut short"} and not declaration(kind).calendar_time:
+            found.warn(
+                f"environment {kind}",
+                "The drill had to end every episode of an arm, so the final scoring never ran.",
+                "Have the environment end early when SPECDSL_DRILL is set, or try `specdsl drill --live`.",
+                f"{stage}/{arm}",
+            )
+    check_errors(found, run.state, unsent, live=False)
+    _check_judges(found, run.state)
+    _check_caps(found, plan, run.state)
+    _check_arms_differ(found, run.state)
+    found.requests += _first_requests(plan, run, unsent)
+
+
+def check_errors(found: Findings, state: RunState, unsent: Sequence[Unsent], *, live: bool) -> None:
+    for lost in unsent:
+        found.fail(
+            f"model {lost.role}",
+            f"A request of arm {lost.episode.arm} lacks the role's brief. That aborts a real run.",
+            "One message must hold the brief word for word. Look at the template or code that builds it.",
+            lost.episode.id,
+        )
+    for progress in state.episodes.values():
+        if progress.history and progress.history[-1].status == "error":
+            kind = state.plan.design.stage(progress.episode.stage).environment.kind
+            hint = _hint(state.plan, progress, live=live)
+            found.fail(f"environment {kind}", last_error(progress), hint, progress.episode.id)
+
+
+def _hint(plan: Plan, progress: Progress, *, live: bool) -> str:
+    error, models = last_error(progress), setup_for(plan, progress.episode).models
+    if error.startswith("The result "):
+        return "Every episode must give each `measure` that the spec declares, in its type."
+    if error.startswith("The template "):
+        return "A template can read `task.FIELD`, the factors, `arm` and `seed`. Check this episode's task."
+    if error.partition(":")[0] in models:
+        return "Check this role's settings in its `model` block and in the arm."
+    if not live and any(models[call.role].name != SCRIPTED for call in progress.used):
+        return f'If the reply caused it, handle that: a real model can say "{TEXT}" too.'
+    return "Fix it and drill again: in a real run, these episodes would end in `error`."
+
+
+def _check_judges(found: Findings, state: RunState) -> None:
+    ended = [progress for progress in state.episodes.values() if progress.status in ENDED]
+    for row in rows_of(state, ended):
+        for name, judge in state.plan.analysis.judges.items() if judges.is_graded(state.plan, row) else ():
+            try:
+                judges.question(state.plan, judge, row)
+            except EpisodeFailed as fault:
+                hint = "Its `prompt` can read only what `sees` lists."
+                found.fail(f"judge {name}", str(fault), hint, row.episode.id)
+                continue
+            calls = state.episodes[row.episode.id].calls
+            errors = [call.error for call in calls if call.purpose == "judge" and call.role == judge.model]
+            if row.values.get(name) is None and any(errors):
+                error = next(filter(None, errors))
+                found.fail(f"judge {name}", error, f"Check model {judge.model}.", row.episode.id)
+            elif row.values.get(name) is None:
+                hint = f"Its reply must be one of: {', '.join(judge.labels)}."
+                found.warn(f"judge {name}", "It gave no label.", hint, row.episode.id)
+
+
+def _opening_calls(progress: Progress) -> list[Call]:
+    """Each role's first. Later ones hold stand-in replies, so their size means little."""
+    return list({c.role: c for c in reversed(progress.calls) if c.purpose != "ping"}.values())[::-1]
+
+
+def _check_caps(found: Findings, plan: Plan, state: RunState) -> None:
+    members = list(state.episodes.values())
+    _, over = open_accounts(plan.design.budgets, [progress.episode for progress in members])
+    for progress, accounts in zip(members, over, strict=True):
+        for call, account in ((c, a) for c in _opening_calls(progress) for a in accounts):
+            if account.budget.per != "episode" and (measure := account.exceeded_by(call.reserved)):
+                cap = getattr(account.budget, measure)
+                need = f"{getattr(call.reserved, measure):,} {measure}"
+                sizes = (money(call.reserved.cost / NANO), money(float(cap))) if measure == "cost" else ()
+                need, cap = sizes or (need, f"{cap:,}")
+                found.fail(
+                    f"model {call.role}",
+                    f"One call cannot fit the cap of budget {account.name}, {cap}, so it is never sent.",
+                    f"A call reserves its worst case, here {need}. Raise the cap or lower `max_tokens`.",
+                    progress.episode.id,
+                )
+
+
+def _check_arms_differ(found: Findings, state: RunState) -> None:
+    sent: dict[str, dict[tuple[Any, ...], list[str]]] = defaultdict(dict)
+    for progress in state.episodes.values():
+        if progress.status == "finished":
+            sent[progress.episode.arm][pair_key(progress.episode)] = [c.request_hash for c in progress.used]
+    for (first, ours), (second, theirs) in combinations(sent.items(), 2):
+        shared = ours.keys() & theirs.keys()
+        if shared and all(ours[key] and ours[key] == theirs[key] for key in shared):
+            found.warn(
+                f"arm {second}",
+                f"It sent exactly the same requests as arm {first}.",
+                "If the treatment is meant to reach the model, check that the environment reads its setting.",
+            )
+
+
+def _first_requests(plan: Plan, run: Run, unsent: Sequence[Unsent]) -> list[FirstRequest]:
+    firsts: dict[tuple[str, str], FirstRequest] = {}
+    for progress in run.state.episodes.values():
+        for call in _opening_calls(progress):
+            if (key := (progress.episode.arm, call.role)) not in firsts:
+                request = run.scrubber.restore(expand([call.id], run.fetch)[call.id])
+                firsts[key] = _described(plan, progress.episode, call.role, request)
+    for lost in reversed(unsent):
+        firsts[lost.episode.arm, lost.role] = _described(plan, lost.episode, lost.role, lost.request)
+    arms = [arm.name for arm in plan.design.arms]
+    return sorted(firsts.values(), key=lambda first: arms.index(first.arm))
+
+
+def _described(plan: Plan, episode: Episode, role: str, request: Request) -> FirstRequest:
+    model = setup_for(plan, episode).models[role]
+    parameters = _named_secrets({**model.parameters, **request})
+    address = parameters.pop("api_base", None) or parameters.pop("base_url", None)
+    return FirstRequest(
+        episode=episode.id,
+        arm=episode.arm,
+        role=role,
+        model=model.name,
+        address=model.script or address,
+        headers=parameters.pop("extra_headers", {}),
+        messages=parameters.pop("messages"),
+        parameters=parameters,
+        has_brief=None if model.brief is None else has_brief(model, request),
+    )
+
+
+def _named_secrets(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_named_secrets(item) for item in value]
+    if not isinstance(value, Mapping):
+        return value
+    if SECRET in value:
+        return f"secret({value[SECRET]})"
+    return {name: _named_secrets(item) for name, item in value.items()}

@@ -1,0 +1,117 @@
+"""The plans that a drill derives from the study's own."""
+
+from collections.abc import Sequence
+from decimal import Decimal
+from typing import TypeVar
+
+from specdsl.analysis.layout import stage_episodes
+from specdsl.plan.analysis import Estimate
+from specdsl.plan.base import Frozen
+from specdsl.plan.design import Budget, Stage
+from specdsl.plan.episodes import Episode
+from specdsl.plan.expressions import Aggregate, Apply, Column, Constant, Result, walk
+from specdsl.plan.model import Plan
+from specdsl.plan.rules import Guard, Probe
+
+Part = TypeVar("Part", bound=Frozen)
+Check = TypeVar("Check", Probe, Guard)
+
+# No name in a spec can hold a space.
+CAP, SHARE = "of the drill", "of a drilled episode"
+FREE_SECONDS, LIVE_SECONDS = 20, 600  # for one episode
+
+_NEVER = 10**9
+_MOST_MADE_UP = 2_000  # episodes in a stage
+_MOST_DRAWS = 200
+
+
+def free_plan(plan: Plan, episodes: Sequence[Episode]) -> Plan:
+    """No cap is left to stop it, since nothing is spent."""
+    budgets = {name: budget for name, budget in plan.design.budgets.items() if budget.per == "episode"}
+    budgets[SHARE] = Budget(per="episode", time=Decimal(FREE_SECONDS))
+    return _small(plan, episodes, budgets, retries=0, retry_delay=Decimal(0), error_streak=_NEVER)
+
+
+def live_plan(plan: Plan, episodes: Sequence[Episode], spend: Decimal) -> Plan:
+    """Each episode has an equal share, so that the first arm cannot spend it all."""
+    share = (spend / len(episodes)).quantize(Decimal("1e-9"), "ROUND_UP")
+    budgets = {
+        **plan.design.budgets,
+        CAP: Budget(cost=spend),
+        SHARE: Budget(per="episode", cost=share, time=Decimal(LIVE_SECONDS)),
+    }
+    small = _small(plan, episodes, budgets, retries=2, retry_delay=Decimal(1))
+    return _with(small, guards={name: g for name, g in small.guards.items() if not reads_episodes(g)})
+
+
+def analysis_plan(plan: Plan) -> Plan:
+    """The study's own, unless its size would make the analysis slow."""
+    estimates = {name: _with_few_draws(estimate) for name, estimate in plan.analysis.estimates.items()}
+    return _with(
+        plan,
+        design=_with(plan.design, stages=tuple(map(_thinned, plan.design.stages))),
+        analysis=_with(plan.analysis, estimates=estimates),
+    )
+
+
+def reads_episodes(guard: Guard) -> bool:
+    return any(isinstance(node, Aggregate | Result) for node in walk(guard.when))
+
+
+def _with(part: Part, **changes: object) -> Part:
+    return part.model_copy(update=changes)
+
+
+def _small(plan: Plan, episodes: Sequence[Episode], budgets: dict[str, Budget], **schedule: object) -> Plan:
+    stages = tuple(
+        _with(_narrowed(stage, own), schedule=_with(stage.schedule, **schedule))
+        for stage in plan.design.stages
+        if (own := [episode for episode in episodes if episode.stage == stage.name])
+    )
+    analysis = analysis_plan(plan).analysis
+    return _with(
+        plan,
+        study=_with(plan.study, name="drill", title="A drill, outside any study's results"),
+        design=_with(plan.design, stages=stages, budgets=dict(sorted(budgets.items()))),
+        probes={name: _after_each_batch(probe) for name, probe in plan.probes.items()},
+        guards={name: _after_each_batch(guard) for name, guard in plan.guards.items()},
+        analysis=_with(analysis, gates={}, claims={}),
+    )
+
+
+def _narrowed(stage: Stage, episodes: Sequence[Episode]) -> Stage:
+    tasks, seeds = {e.task.id for e in episodes}, {e.seed for e in episodes}
+    names = [Constant(type="text", value=episode.id) for episode in episodes]
+    chosen = Apply(type="bool", function="in", arguments=(Column(type="text", name="episode"), *names))
+    return _with(
+        stage,
+        after=None,
+        tasks=tuple(task for task in stage.tasks if task.id in tasks),
+        seeds=tuple(seed for seed in stage.seeds if seed in seeds),
+        omit=Apply(type="bool", function="not", arguments=(chosen,)),
+    )
+
+
+def _after_each_batch(check: Check) -> Check:
+    """A drill is too short for `every` to come round."""
+    timing = check.timing
+    if not (timing.every_episodes or timing.every_seconds):
+        return check
+    moments = tuple(dict.fromkeys([*timing.at, "after_batch"]))
+    return _with(check, timing=_with(timing, at=moments, every_episodes=None, every_seconds=None))
+
+
+def _thinned(stage: Stage) -> Stage:
+    step = -(-len(stage_episodes(stage)) // _MOST_MADE_UP)
+    if step <= 1:
+        return stage
+    if len(stage.tasks) >= len(stage.seeds):
+        return _with(stage, tasks=stage.tasks[::step])
+    return _with(stage, seeds=stage.seeds[::step])
+
+
+def _with_few_draws(estimate: Estimate) -> Estimate:
+    interval = estimate.interval
+    if interval is None or interval.draws is None:
+        return estimate
+    return _with(estimate, interval=_with(interval, draws=min(interval.draws, _MOST_DRAWS)))

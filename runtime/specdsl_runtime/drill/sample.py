@@ -1,0 +1,86 @@
+"""Chooses the few episodes that a drill runs."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from specdsl.analysis.layout import Setup, setup_for, stage_episodes
+from specdsl.plan.episodes import Episode
+from specdsl.plan.model import Plan
+from specdsl_environments.episode import EpisodeFailed
+from specdsl_environments.prompt import fill
+from specdsl_runtime.meter.bounds import has_brief
+
+_MOST_FOR_COVERAGE = 12  # pairs in a stage, beyond those asked for
+
+Pair = list[Episode]  # one task, seed and cell, in every arm that runs it
+
+
+def sample(plan: Plan, count: int, *, suspects: bool) -> list[Episode]:
+    """`count` for each stage and arm, and as few more as reach every factor level and batch."""
+    chosen: list[Episode] = []
+    for stage in plan.design.stages:
+        episodes = stage_episodes(stage)
+        chosen += [episode for pair in _choose(_pairs(episodes), stage.arms, count) for episode in pair]
+        if suspects and stage.environment.kind == "prompt":
+            chosen += _bad_prompts(plan, episodes)
+    return list({episode.id: episode for episode in chosen}.values())
+
+
+def pair_key(episode: Episode) -> tuple[Any, ...]:
+    return (episode.stage, episode.task.id, episode.seed, *episode.levels.values())
+
+
+def _pairs(episodes: Sequence[Episode]) -> list[Pair]:
+    pairs: dict[tuple[Any, ...], Pair] = defaultdict(list)
+    for episode in episodes:
+        pairs[pair_key(episode)].append(episode)
+    return list(pairs.values())
+
+
+def _choose(pairs: list[Pair], arms: Sequence[str], count: int) -> list[Pair]:
+    chosen: list[Pair] = []
+    for arm in arms:
+        own = [pair for pair in pairs if any(episode.arm == arm for episode in pair)]
+        if sum(episode.arm == arm for pair in chosen for episode in pair) < count:
+            wanted = min(count, len(own))
+            chosen += [own[place * len(own) // wanted] for place in range(wanted)]
+    reached = {trait for pair in chosen for trait in _traits(pair)}
+    kinds = {_traits(pair): pair for pair in reversed(pairs)}
+    for _ in range(_MOST_FOR_COVERAGE):
+        best = max(kinds, key=lambda traits: len(traits - reached), default=frozenset())
+        if best <= reached:
+            break
+        chosen.append(kinds[best])
+        reached |= best
+    return chosen
+
+
+def _traits(pair: Pair) -> frozenset[tuple[Any, ...]]:
+    return frozenset((e.arm, *trait) for e in pair for trait in ((e.batch,), *e.levels.items()))
+
+
+def _bad_prompts(plan: Plan, episodes: Sequence[Episode]) -> Iterator[Episode]:
+    """Templates are cheap, so all are filled. Each arm's first bad one joins the drill, to fail there."""
+    setups: dict[tuple[Any, ...], Setup] = {}
+    caught: set[str] = set()
+    for episode in episodes:
+        key = (episode.arm, episode.seed, episode.batch, *episode.levels.values())
+        if key not in setups:
+            setups[key] = setup_for(plan, episode)
+        if episode.arm not in caught and not _fills(plan, setups[key], episode):
+            caught.add(episode.arm)
+            yield episode
+
+
+def _fills(plan: Plan, setup: Setup, episode: Episode) -> bool:
+    task = {"id": episode.task.id, **episode.task.fields}
+    names = {**episode.levels, "arm": episode.arm, "seed": episode.seed}
+    templates = [text for name in ("system", "user") if isinstance(text := setup.settings.get(name), str)]
+    try:
+        request = {"messages": [{"content": fill(template, task, names)} for template in templates]}
+    except EpisodeFailed:
+        return False
+    judging = {judge.model for judge in plan.analysis.judges.values()}
+    role = setup.settings.get("model") or min(setup.models, key=judging.__contains__)
+    return has_brief(setup.models[role], request)

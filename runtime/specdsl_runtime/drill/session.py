@@ -1,0 +1,150 @@
+"""A drill from start to end: the free one, and then the live one if it was asked for."""
+
+import os
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from decimal import Decimal
+from pathlib import Path
+
+from specdsl.compiler.pipeline import Compilation
+from specdsl.errors import InputError, SpecdslError
+from specdsl.plan.canonical import plan_hash
+from specdsl.plan.model import Plan
+from specdsl_environments.usercode import own_modules
+from specdsl_runtime.control.rows import rows_in_force
+from specdsl_runtime.drill import plans
+from specdsl_runtime.drill.analysis import check_analysis
+from specdsl_runtime.drill.checks import read_checks
+from specdsl_runtime.drill.episodes import check_episodes, check_errors
+from specdsl_runtime.drill.findings import Findings
+from specdsl_runtime.drill.made_up import imported_outcomes, made_up_rows
+from specdsl_runtime.drill.projection import project
+from specdsl_runtime.drill.receipt import remember
+from specdsl_runtime.drill.rehearsal import Hurried, Rehearsal
+from specdsl_runtime.drill.sample import sample
+from specdsl_runtime.drill.stand_in import stand_in
+from specdsl_runtime.execute import conduct
+from specdsl_runtime.jobs import Means
+from specdsl_runtime.journal.folder import RunFolder
+from specdsl_runtime.meter import provider
+from specdsl_runtime.meter.scripted import sender
+from specdsl_runtime.pins import check_git_pins
+from specdsl_runtime.preflight import preflight, refuse_embedded_secrets
+from specdsl_runtime.run import Run
+from specdsl_runtime.secrets import declared_secrets, require_secrets
+from specdsl_runtime.store.arrivals import take_earlier_runs
+from specdsl_runtime.store.supplies import Supplies
+from specdsl_runtime.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class Options:
+    episodes: int  # for each stage and arm
+    spend: Decimal | None = None  # in dollars; None keeps the drill free
+    review: Callable[[Compilation], None] = lambda compilation: None
+    announce: Callable[[int], None] = lambda episodes: None  # just before anything is spent
+
+
+def drill(workspace: Workspace, options: Options) -> Findings:
+    frozen = workspace.written_plan()
+    if frozen is None and workspace.run.started:
+        frozen = Run.read(workspace.run, text_optional=True).state.plan
+    plan, compilation = workspace.compile(frozen)
+    options.review(compilation)
+    if options.spend is not None:
+        _require_live(plan)
+    found = Findings(plan_hash(plan), compilation.text)
+    with own_modules(), _variables(SPECDSL_DRILL="1", SPECDSL_CLOCK_SPEED="1"):
+        _free(found, workspace, plan, compilation, options.episodes)
+    if options.spend is not None and found.passed:
+        with own_modules(), _variables(SPECDSL_DRILL="1", SPECDSL_DRILL_LIVE="1", SPECDSL_CLOCK_SPEED="1"):
+            _live(found, workspace, plan, compilation, options)
+    remember(workspace.spec_path, plan, passed=found.passed)
+    return found
+
+
+def _free(found: Findings, workspace: Workspace, plan: Plan, compilation: Compilation, count: int) -> None:
+    folder, episodes = workspace.folder, sample(plan, count, suspects=True)
+    with _as_fault(found, "spec"):
+        refuse_embedded_secrets(plan, compilation)
+    with _as_fault(found, "pin"):
+        check_git_pins(plan, folder)
+    for name in sorted(declared_secrets(plan)):
+        if not os.environ.get(name, "").strip():
+            found.warn(f"secret {name}", "It is not set, so the drill left it empty.", "`execute` needs it.")
+    small = replace(compilation, plan=plans.free_plan(plan, episodes))
+    with (
+        tempfile.TemporaryDirectory(prefix="specdsl-drill-") as scratch,
+        Rehearsal.own(RunFolder(Path(scratch)), small, workspace.spec_path.name) as run,
+        Supplies(run) as supply,
+    ):
+        assert isinstance(run, Rehearsal)
+        with _as_fault(found, "source"):
+            take_earlier_runs(run, folder)
+        send = stand_in(plan, folder)
+        executor = Hurried(send, live=False)
+        _conduct(found, run, Means(folder, send, executor, imported_outcomes(plan, episodes)))
+        check_episodes(found, plan, run, executor.unsent)
+        whole = plans.analysis_plan(plan)
+        rows = made_up_rows(whole, rows_in_force(run.state))
+        kinds = {kind: supply(whole, own) for kind, own in rows.items()}
+        read_checks(found, whole, run, kinds["random"])
+        check_analysis(found, whole, run, kinds)
+
+
+def _require_live(plan: Plan) -> None:
+    if not plan.design.models or all(stage.environment.kind == "imported" for stage in plan.design.stages):
+        raise InputError("This study calls no model, so --live has nothing to measure.", "Leave out --live.")
+    require_secrets(plan)
+
+
+def _live(
+    found: Findings, workspace: Workspace, plan: Plan, compilation: Compilation, options: Options
+) -> None:
+    assert options.spend is not None
+    folder, episodes = workspace.folder, sample(plan, options.episodes, suspects=False)
+    calls_provider = preflight(plan, compilation, folder)
+    options.announce(len(episodes))
+    if calls_provider:
+        provider.preload()
+    small = replace(compilation, plan=plans.live_plan(plan, episodes, options.spend))
+    kept = workspace.spec_path.with_suffix(".drills") / f"{datetime.now(UTC):%Y%m%dT%H%M%S.%fZ}"
+    with Run.own(RunFolder(kept), small, workspace.spec_path.name) as run:
+        send = sender(folder)
+        executor = Hurried(send, live=True)
+        _conduct(found, run, Means(folder, send, executor, imported_outcomes(plan, episodes)))
+        check_errors(found, run.state, executor.unsent, live=True)
+        found.live = project(found, plan, run, options.spend)
+
+
+def _conduct(found: Findings, run: Run, means: Means) -> None:
+    conduct(run, means, lambda state: None)
+    state = run.state
+    if state.pause and state.pause.cause == "interrupt":
+        raise KeyboardInterrupt
+    if state.status in ("paused", "aborted") or state.stop_reason:
+        hint = "A real run would too. Remove the cause, and drill again."
+        found.fail("run", f"The drill {state.status} early. {state.reason}", hint)
+
+
+@contextmanager
+def _as_fault(found: Findings, place: str) -> Iterator[None]:
+    try:
+        yield
+    except SpecdslError as error:
+        found.fail(place, error.message, error.hint)
+
+
+@contextmanager
+def _variables(**values: str) -> Iterator[None]:
+    before = {name: os.environ[name] for name in values if name in os.environ}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name in values:
+            os.environ.pop(name, None)
+        os.environ.update(before)
