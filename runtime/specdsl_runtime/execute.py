@@ -14,6 +14,7 @@ from specdsl.plan.canonical import plan_hash
 from specdsl.plan.model import Plan
 from specdsl.report.record import RunRecord
 from specdsl_environments.usercode import own_modules
+from specdsl_runtime.drill.receipt import check_drill
 from specdsl_runtime.evidence import registration
 from specdsl_runtime.executors.local import Executor, LocalExecutor
 from specdsl_runtime.jobs import Means
@@ -61,6 +62,7 @@ def _launch(
     """Whatever can refuse the study does so before its journal starts, while the spec is still a draft."""
     plan, folder = compilation.plan, workspace.folder
     assert plan is not None
+    drilled = check_drill(workspace.spec_path, plan, run.state if run else None)
     calls_provider = preflight(plan, compilation, folder)
     imported = arrivals.read_imports(plan, folder)
     evidence = registration.obtain_owed(workspace, run, plan)
@@ -69,6 +71,8 @@ def _launch(
         if run.state.revision["plan_hash"] != plan_hash(plan):
             raise IntegrityError(f"Another process has just started {workspace.run.path} on another plan.")
     registration.record(run, evidence)
+    if drilled:
+        run.record("drill", passed=True)
     arrivals.take_earlier_runs(run, folder)
     if imported:
         arrivals.record_imports(run, imported)

@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from specdsl.cli import drafting, governing, power, publishing, reading, running
+from specdsl.cli import drafting, drill, governing, power, publishing, reading, running
 
 app = typer.Typer(
     help="Pre-registration as a program: compile a spec to a hashed plan, run it under hard caps, and get "
@@ -25,6 +25,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "compile": drafting.compile_,
     "fmt": drafting.fmt,
     "show": drafting.show,
+    "drill": drill.drill,
     "power": power.power,
     "register": publishing.register,
     "execute": running.execute,
