@@ -179,16 +179,19 @@ def _cluster_totals(node: Aggregate, once: Scope, count: int) -> tuple[Floats, F
 
 def _weights(seed: int, strata: tuple[int, ...], draws: int) -> Iterable[Floats]:
     small = draws * sum(strata) <= _REMEMBERED
-    return (_remembered_weights if small else _fresh_weights)(seed, strata, draws)
+    counts = (_remembered_counts if small else _fresh_counts)(seed, strata, draws)
+    return (chunk.astype(np.float64) for chunk in counts)
 
 
-def _fresh_weights(seed: int, strata: tuple[int, ...], draws: int) -> Iterator[Floats]:
+def _fresh_counts(seed: int, strata: tuple[int, ...], draws: int) -> Iterator[Ints]:
     count = sum(strata)
     for drawn in cluster_draws(seed, strata, draws, max(1, _WEIGHTS // count)):
         drawn += np.arange(0, drawn.size, count)[:, None]
-        yield np.bincount(drawn.ravel(), minlength=drawn.size).reshape(drawn.shape).astype(np.float64)
+        yield np.bincount(drawn.ravel(), minlength=drawn.size).reshape(drawn.shape)
 
 
 @lru_cache(maxsize=3)
-def _remembered_weights(seed: int, strata: tuple[int, ...], draws: int) -> list[Floats]:
-    return list(_fresh_weights(seed, strata, draws))
+def _remembered_counts(seed: int, strata: tuple[int, ...], draws: int) -> list[Ints]:
+    # Kept narrow: fresh pages for whole words would cost more than drawing them did.
+    narrow = np.min_scalar_type(max(strata))
+    return [chunk.astype(narrow) for chunk in _fresh_counts(seed, strata, draws)]
