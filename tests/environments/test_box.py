@@ -176,6 +176,14 @@ def test_a_faulty_server_is_an_error_with_its_cause(tmp_path, settings, cause, r
     assert caught.value.retry == retried
 
 
+def test_a_score_that_lacks_a_measure_is_an_error_before_any_call(tmp_path):
+    episode = box(tmp_path, in_turn())
+    episode.measures = {"count": "number", "quests": "number"}
+    with pytest.raises(EpisodeFailed, match="lacks measure quests;"):
+        episode.run()
+    assert not episode.requests
+
+
 def test_a_missing_sdk_names_the_extra(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "mcp", None)
     for module in ("life", "server", "wake"):

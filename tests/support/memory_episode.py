@@ -14,6 +14,7 @@ class MemoryEpisode:
         self.declaration, self.model = declaration, model
         self.task, self.arm, self.seed, self.roles = {"id": "1"}, "main", seed, roles
         self.settings = {name: setting.default for name, setting in declaration.settings.items()} | settings
+        self.measures = dict(declaration.measures)
         self.folder = self.workdir = self.statedir = folder
         self.saved, self.reported, self.steps, self.requests = None, {}, [], []
         self.clock, self.time_cap, self.call_cap = 0.0, float("inf"), float("inf")

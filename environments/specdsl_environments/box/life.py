@@ -37,7 +37,15 @@ class _Life:
 
     async def take_stock(self) -> None:
         await self._agent_tools()
-        self._episode.report(**await self._server.score())
+        score = await self._server.score()
+        # A box never returns its measures, so a misspelt one would otherwise show only when it had ended.
+        if missing := [name for name in self._episode.measures if name not in score]:
+            tool = self._episode.settings["score"]
+            raise EpisodeFailed(
+                f"the score tool `{tool}` lacks measure {', '.join(missing)}; use null for an unknown",
+                retry=False,
+            )
+        self._episode.report(**score)
 
     async def wake(self) -> None:
         episode, memory = self._episode, self._memory
