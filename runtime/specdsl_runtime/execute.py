@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -46,8 +46,11 @@ def execute(workspace: Workspace, options: Options) -> RunRecord:
         written = workspace.written_plan()
         plan, compilation = workspace.compile_locked(run.state) if run else workspace.compile(written)
         workspace.require_current(written, plan)
-        options.review(run.state.registered if run else plan, compilation)
-        if run:
+        if run is None:
+            options.review(plan, compilation)
+        else:
+            # Warnings are for a draft, which can still be mended for free.
+            options.review(run.state.registered, replace(compilation, diagnostics=()))
             arrivals.check_arrivals(run, workspace.folder)
         if written is None:
             workspace.write_plan(plan)

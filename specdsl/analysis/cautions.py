@@ -8,7 +8,7 @@ from specdsl.analysis.results import Caution, RuleResult
 from specdsl.analysis.rules import COMPARISONS, criteria_of
 from specdsl.plan.expressions import Apply, Constant, Expr, Result, walk
 from specdsl.plan.rules import Rule
-from specdsl.plan.spelling import spell
+from specdsl.plan.spelling import spell, spell_figure
 
 
 def find_cautions(estimates: Estimates, claims: Mapping[str, RuleResult]) -> Iterator[Caution]:
@@ -59,10 +59,13 @@ def _near_bar(estimates: Estimates, rule: str, read: Expr, bar: Constant) -> Ite
             continue
         low, high = spread.noise[read.field == "upper"]
         if low < high and low <= float(bar.value) <= high:
+            bound, least, most = (
+                spell_figure(x, bar.style) for x in (getattr(figures, read.field), low, high)
+            )
             yield Caution(
                 "bootstrap-noise",
                 rule,
                 f"`{spell(read)}`{worked.scope.groups.describe(group)} is "
-                f"{getattr(figures, read.field):.4g}, within bootstrap noise of its bar, {spell(bar)}. "
-                f"Another seed could put it anywhere from {low:.4g} to {high:.4g}.",
+                f"{bound}, within bootstrap noise of its bar, {spell(bar)}. "
+                f"Another seed could put it anywhere from {least} to {most}.",
             )

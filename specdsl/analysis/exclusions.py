@@ -17,7 +17,7 @@ from specdsl.analysis.rules import NOT_TESTABLE, criteria_of, decide, estimates_
 from specdsl.plan.analysis import Estimate, PythonValue, Selection
 from specdsl.plan.expressions import Aggregate, Apply, Column, Constant, Expr, walk
 from specdsl.plan.rules import Rule
-from specdsl.plan.spelling import spell
+from specdsl.plan.spelling import spell, spell_figure
 
 _MOST_SIDES = 6  # past this many arms, only the two uniform fillings are tried
 
@@ -109,7 +109,7 @@ def exclusion_cautions(estimates: Estimates, name: str, result: RuleResult) -> I
     if not selections or all(group.outcome == NOT_TESTABLE for group in result.groups):
         return
 
-    reach: dict[str, list[float]] = {}
+    reach: dict[tuple[str, str], list[float]] = {}
     overturned: dict[str, None] = {}
     for filling in _fillings(dataset, selections[0]):
         other = estimates.restated({each: filling.estimate(e) for each, e in rates.items()})
@@ -122,11 +122,11 @@ def exclusion_cautions(estimates: Estimates, name: str, result: RuleResult) -> I
             if NOT_TESTABLE not in (group.outcome, before.get(group.key, NOT_TESTABLE))
             and group.outcome != before[group.key]
         }
-        for subject, value in (*_estimated(other, list(rates)), *_observed(decided)):
-            reach.setdefault(subject, []).append(value)
+        for subject, style, value in (*_estimated(other, list(rates)), *_observed(decided)):
+            reach.setdefault((subject, style), []).append(value)
     moves = [
-        f"{subject} anywhere from {min(v):.4g} to {max(v):.4g}"
-        for subject, v in reach.items()
+        f"{subject} anywhere from {spell_figure(min(v), style)} to {spell_figure(max(v), style)}"
+        for (subject, style), v in reach.items()
         if min(v) < max(v)
     ]
     if moves:
@@ -150,20 +150,24 @@ def _fillings(dataset: Dataset, selection: Selection) -> Iterator[_Filling]:
     return (_Filling(dataset, selection.across, passing) for passing in dict.fromkeys(choices))
 
 
-def _estimated(estimates: Estimates, names: Sequence[str]) -> Iterator[tuple[str, float]]:
+def _estimated(estimates: Estimates, names: Sequence[str]) -> Iterator[tuple[str, str, float]]:
     for name in names:
         worked = estimates.worked(name)
         for group, figures in enumerate(worked.figures):
             if figures.value is not None:
-                yield f"`{name}`{worked.scope.groups.describe(group)}", figures.value
+                yield (
+                    f"`{name}`{worked.scope.groups.describe(group)}",
+                    estimates.analysis.estimates[name].format,
+                    figures.value,
+                )
 
 
-def _observed(decided: RuleResult) -> Iterator[tuple[str, float]]:
+def _observed(decided: RuleResult) -> Iterator[tuple[str, str, float]]:
     for group in decided.groups:
         where = f" for {', '.join(map(str, group.key))}" if group.key else ""
         for seen in (seen for criterion in group.criteria for seen in criterion.observed):
             if isinstance(seen.value, float) and (original := _unfilled(seen.expr)) != seen.expr:
-                yield f"`{spell(original)}`{where}", seen.value
+                yield f"`{spell(original)}`{where}", "plain", seen.value
 
 
 def _unfilled(expr: Expr) -> Expr:

@@ -32,6 +32,12 @@ def spell_keys(keys: Iterable[Key]) -> str:
     return names[0] if len(names) == 1 else f"[{', '.join(names)}]"
 
 
+def spell_figure(value: float, style: str | None) -> str:
+    """A computed number, to four digits, as a share if its estimate or bar is one."""
+    suffix = {"percent": "%", "pp": "pp"}.get(style or "")
+    return f"{value * 100:.4g}{suffix}" if suffix else f"{value:.4g}"
+
+
 def _spell(expr: Expr) -> tuple[str, int]:
     """The text, and how tightly its outermost operator binds."""
     match expr:

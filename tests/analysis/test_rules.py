@@ -25,7 +25,7 @@ def test_thirty_errors_in_a_hundred_do_not_read_as_a_perfect_score(tmp_path):
     assert "only 70 of the 100 planned episodes count" in found.reason
     allowed = analysed(tmp_path, spec.replace("%s", "min_counted = 70%"), result)
     assert decision(allowed).outcome == "supported"
-    assert "from 0.7 to 1. That could overturn `c`" in cautions(allowed)["exclusions"]
+    assert "from 70% to 100%. That could overturn `c`" in cautions(allowed)["exclusions"]
 
 
 def test_exclusions_are_tried_with_each_arm_against_the_other(tmp_path):

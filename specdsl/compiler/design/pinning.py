@@ -65,5 +65,5 @@ def _pin_matches(context: Context, node: Node) -> None:
 def _is_ours(path: str) -> bool:
     """Specs, and what compiling and running write, would move the hash of an unchanged design."""
     *folders, name = PurePosixPath(normal_path(path)).parts
-    made = any(folder == "__pycache__" or folder.endswith(".run") for folder in folders)
+    made = any(folder == "__pycache__" or folder.endswith((".run", ".drills")) for folder in folders)
     return made or name.endswith((".prereg", ".plan.json", ".drill.json"))
