@@ -1,6 +1,8 @@
 """The commands that end in a verdict: execute and verdict."""
 
-from typing import TYPE_CHECKING, Annotated
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -21,6 +23,19 @@ def execute(
             metavar="CLAIM[=OUTCOME]", help="Exit 10 unless the registered claim reaches this outcome."
         ),
     ] = None,
+    workers: Annotated[
+        int | None,
+        typer.Option(metavar="N", min=1, max=256, help="Run episodes in N processes on this machine."),
+    ] = None,
+    scheduler: Annotated[
+        str | None, typer.Option(metavar="URL", help="Run episodes on the workers of this Dask scheduler.")
+    ] = None,
+    listen: Annotated[
+        str | None,
+        typer.Option(
+            metavar="HOST[:PORT]", help="Where the scheduler's workers reach this run, if not loopback."
+        ),
+    ] = None,
     run_dir: RunDir = None,
     as_json: AsJson = False,
 ) -> None:
@@ -39,9 +54,9 @@ def execute(
         requirements.check_names(registered, compilation.plan)
         warn(compilation, spec)
 
-    with working(as_json), progress_display() as watch:
+    with working(as_json), _executor(workers, scheduler, listen) as executor, progress_display() as watch:
         workspace = Workspace.at(spec, run_dir)
-        record = runtime.execute(workspace, runtime.Options(review, watch))
+        record = runtime.execute(workspace, runtime.Options(review, watch, executor))
     report(record, workspace, as_json)
     if record.status == "paused":
         cause = next(event.detail["cause"] for event in reversed(record.events) if event.type == "pause")
@@ -51,6 +66,14 @@ def execute(
     if unmet := requirements.unmet(record):
         say("\n".join(unmet), aside=True)
         raise typer.Exit(UNMET)
+
+
+def _executor(workers: int | None, scheduler: str | None, listen: str | None) -> AbstractContextManager[Any]:
+    if (workers, scheduler, listen) == (None, None, None):
+        return nullcontext()
+    from specdsl_runtime.executors.cluster import Where, cluster
+
+    return cluster(Where(workers, scheduler, listen), partial(say, aside=True))
 
 
 def verdict(path: SpecOrRun, run_dir: RunDir = None, as_json: AsJson = False) -> None:

@@ -35,7 +35,7 @@ class Attempt:
         episode = order.episode
         self.id, self.stage, self.arm, self.seed = episode.id, episode.stage, episode.arm, episode.seed
         self.task = Fields({"id": episode.task.id, **copy.deepcopy(episode.task.fields)})
-        self.factors = dict(episode.levels)
+        self.factors, self.measures = dict(episode.levels), order.measures
         self.settings: Mapping[str, Any] = reveal(order.setup.settings)
         self.roles, self.folder, self.saved = order.roles, order.folder, order.saved
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import entry_points
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from specdsl.analysis.layout import Setup, setup_for
 from specdsl.errors import InputError
@@ -15,10 +15,13 @@ from specdsl.plan.design import Schedule
 from specdsl.plan.environments import ENTRY_POINT_GROUP, Declaration
 from specdsl.plan.episodes import Episode
 from specdsl.plan.model import Plan
+from specdsl_environments.episode import EpisodeFailed
 from specdsl_environments.usercode import load_entry
 from specdsl_runtime.clock import Clock
 from specdsl_runtime.control.progress import Progress
-from specdsl_runtime.run import Run
+
+if TYPE_CHECKING:
+    from specdsl_runtime.run import Run
 
 
 @dataclass(frozen=True)
@@ -30,12 +33,17 @@ class Order:
     roles: tuple[str, ...]
     saved: Mapping[str, Any] | None
     folder: Path  # the spec's
-    run_folder: Path
+    run_folder: Path | None  # None on a worker that cannot see it
     clock: Clock
     secret_names: set[str]
 
     @property
     def statedir(self) -> Path:
+        if self.run_folder is None:
+            raise EpisodeFailed(
+                "`statedir` is in the run's folder, which this worker cannot see. Share it at the same path.",
+                retry=False,
+            )
         return self.run_folder / "state" / hashlib.sha256(self.episode.id.encode()).hexdigest()[:16]
 
 
@@ -51,7 +59,7 @@ def runner(kind: str, folder: Path) -> Callable[..., Any]:
     return load_entry(declaration(kind).runner, folder)
 
 
-def order_for(run: Run, progress: Progress, folder: Path) -> Order:
+def order_for(run: "Run", progress: Progress, folder: Path) -> Order:
     plan, episode = run.state.plan, progress.episode
     setup = setup_for(plan, episode)
     stored = None if progress.saved_at is None else run.fetch(progress.saved_at - 1)
