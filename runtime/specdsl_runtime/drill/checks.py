@@ -1,5 +1,7 @@
 """Reads what the probes and guards made of a drill."""
 
+import re
+
 from specdsl.analysis.data import RunData
 from specdsl.analysis.steering import check_guard
 from specdsl.plan.expressions import Reading, walk
@@ -26,7 +28,7 @@ def read_checks(found: Findings, plan: Plan, run: Rehearsal, random: RunData) ->
                 _read_guard(found, plan, run, record, random)
         elif "error" in record:
             broken.add(record["name"])
-            found.fail(_place(record), f"It failed: {record['error']}", _PROBE_HINT, _moment(record))
+            found.fail(_place(record), re.sub("^it ", "It ", record["error"]), _PROBE_HINT, _moment(record))
             _show(found, record, "failed")
         else:
             _show(found, record, as_text(record["output"]))
@@ -39,7 +41,7 @@ def read_checks(found: Findings, plan: Plan, run: Rehearsal, random: RunData) ->
 def _read_guard(found: Findings, plan: Plan, run: Rehearsal, record: Record, random: RunData) -> None:
     seen = "; ".join(f"{each['expr']} is {as_text(each['value'])}" for each in record["observed"])
     results = {"fired": f"fired, and would {record['action']}: {seen}", "skipped": "skipped: no rows yet"}
-    _show(found, record, results.get(record["state"], record["state"]).removesuffix(": "))
+    _show(found, record, results.get(record["state"], str(record["state"])).removesuffix(": "))
     if record["state"] != "undefined":
         return
     message = f"It is undefined, which pauses a real run: {record['reason']}"

@@ -11,7 +11,7 @@ from specdsl.plan.design import Budget, Stage
 from specdsl.plan.episodes import Episode
 from specdsl.plan.expressions import Aggregate, Apply, Column, Constant, Result, walk
 from specdsl.plan.model import Plan
-from specdsl.plan.rules import Guard, Probe
+from specdsl.plan.rules import Guard, Probe, Timing
 
 Part = TypeVar("Part", bound=Frozen)
 Check = TypeVar("Check", Probe, Guard)
@@ -94,7 +94,7 @@ def _narrowed(stage: Stage, episodes: Sequence[Episode]) -> Stage:
 
 def _after_each_batch(check: Check) -> Check:
     """A drill is too short for `every` to come round."""
-    timing = check.timing
+    timing: Timing = check.timing
     if not (timing.every_episodes or timing.every_seconds):
         return check
     moments = tuple(dict.fromkeys([*timing.at, "after_batch"]))

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -23,7 +23,6 @@ from specdsl_runtime.meter.requests import Request
 from specdsl_runtime.run import Run
 
 _CUT_SHORT = Ending("limit", f"Budget {SHARE} reached its limit.")
-_CLOCK_SPEED = 1e6
 _FEW_CALLS, _MOST_CALLS = 30, 1_000
 _LONG_TALK_SECONDS = 5.0
 
@@ -61,6 +60,20 @@ class Unsent:
     request: Request
 
 
+@dataclass(frozen=True)
+class _SkippingClock(Clock):
+    """Keeps real time, but jumps over each sleep."""
+
+    slept: list[float] = field(default_factory=lambda: [0.0])
+
+    def now(self) -> float:
+        return round(time.time() + self.slept[0], 3)
+
+    def begin_sleep(self, seconds: float) -> float:
+        self.slept[0] += seconds
+        return 0.001
+
+
 class Hurried:
     """Sleep takes no time, and a conversation that would go on for ever is ended."""
 
@@ -79,7 +92,9 @@ class Hurried:
         calls = _FEW_CALLS if endless or (arm in self._heard_out and not self._live) else _MOST_CALLS
         self._heard_out.add(arm)
         watched = _Watched(books, order, self.unsent, calls, None if self._live else _LONG_TALK_SECONDS)
-        ending = await self._executor.run(replace(order, clock=Clock(time.time(), _CLOCK_SPEED)), watched)
+        # Live, a sleep may be there to keep within a provider's rate limit.
+        clock = order.clock if self._live and not endless else _SkippingClock(time.time(), 1e6)
+        ending = await self._executor.run(replace(order, clock=clock), watched)
         if not self._live and time.monotonic() - began > FREE_SECONDS - 1:
             self._stuck.add(arm)
         return ending

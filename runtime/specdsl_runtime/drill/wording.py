@@ -18,7 +18,7 @@ _SAME = "(as above)"
 def describe(found: Findings, spec: str) -> str:
     sections = {
         "First requests": _requests(found.requests),
-        "Episodes (real models gave way to stand-ins, and imports to made-up rows)": _episodes(found),
+        "Episodes drilled": _episodes(found),
         "Probes and guards": _checks(found),
         f"Rules, on {counted(found.made_up_episodes, 'made-up episode')}": _rules(found),
         "Undefined on made-up data, which is no fault": _undefined(found.undefined),
