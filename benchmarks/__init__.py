@@ -1,0 +1,1 @@
+"""Speed, memory and size, each measured beside its baseline. Run `python -m benchmarks --help`."""

@@ -1,0 +1,82 @@
+"""One-call episodes against a loopback provider: specdsl, bare LiteLLM, bare aiohttp and Inspect AI."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+
+from benchmarks.measuring import ROOT, Row, at_most, duration, execute, faster, measure, program
+from benchmarks.studies import CONCURRENCY, write_study
+
+INSPECT = "0.3.298"
+
+
+def beside_litellm(_folder, quick):
+    episodes = 20 if quick else 2000
+    ours, bare, floor = _ours(episodes), _peer("bare_litellm", episodes), _peer("bare_aiohttp", episodes)
+    work = f"{episodes:,} one-call episodes, CPU"
+    yield at_most(work, duration(ours.cpu), f"bare LiteLLM: {duration(bare.cpu)}", ours.cpu / bare.cpu, 1.25)
+    yield Row(
+        work, duration(ours.cpu), f"bare aiohttp: {duration(floor.cpu)}", f"{ours.cpu / floor.cpu:.1f}x"
+    )
+
+
+def beside_inspect(folder, quick):
+    if (python := _inspect_python()) is None:
+        return
+    episodes = 20 if quick else 2000
+    homes = {f"XDG_{kind}_HOME": str(folder) for kind in ("DATA", "CACHE")}
+    ours, peer = (
+        _ours(episodes),
+        _peer("inspect_eval", episodes, python, INSPECT_LOG_DIR=str(folder), **homes),
+    )
+    work, name = f"{episodes:,} one-call episodes", f"Inspect AI {INSPECT}"
+    yield faster(f"{work}, time", ours.seconds, name, peer.seconds, 2)
+    yield faster(f"{work}, CPU", ours.cpu, name, peer.cpu)
+
+
+@cache
+def _ours(episodes):
+    with tempfile.TemporaryDirectory() as folder, provider(episodes) as url:
+        model = f'name = "openai/stand-in", api_base = "{url}", price = {{ input = $1, output = $5 }}'
+        return execute(write_study(Path(folder), episodes, model=model), episodes)
+
+
+def _peer(name, calls, python=sys.executable, **variables):
+    with provider(calls) as url:
+        return measure(*program(name, python), url, str(calls), str(CONCURRENCY), **variables)
+
+
+@contextmanager
+def provider(calls):
+    """In a process of its own, so that its CPU is nobody's. It must be called exactly `calls` times."""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(program("provider"), cwd=ROOT, text=True, **pipes) as process:
+        yield process.stdout.readline().strip()
+        if (served := int(process.communicate()[0])) != calls:
+            sys.exit(f"The provider was called {served} times, not {calls}.")
+
+
+def _inspect_python():
+    """Inspect AI is no dependency of ours, so it gets a virtual environment in the user's cache."""
+    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "specdsl", f"inspect-{INSPECT}")
+    python, installed = home / "bin" / "python", home / "installed"
+    if installed.exists():
+        return python
+    print(f"Installing Inspect AI in {home}", file=sys.stderr)
+    uv = shutil.which("uv") or shutil.which("uv", path=ROOT / ".tools" / "bin")
+    pip = (
+        [uv, "pip", "install", "--compile-bytecode", "-p", python] if uv else [python, "-m", "pip", "install"]
+    )
+    try:
+        subprocess.run([sys.executable, "-m", "venv", home, *["--without-pip"] * bool(uv)], check=True)
+        subprocess.run([*pip, "--quiet", f"inspect-ai=={INSPECT}", "openai"], check=True)
+    except (OSError, subprocess.CalledProcessError) as error:
+        print(f"Skipping Inspect AI, which could not be installed: {error}", file=sys.stderr)
+        return None
+    installed.touch()
+    return python
