@@ -73,12 +73,12 @@ def export(
     """Write a closed run as one archive that `verify` accepts on another machine."""
     from dataclasses import asdict
 
-    from specdsl_runtime.evidence import export as runtime
+    from specdsl_runtime.evidence.export import export as write_archive
     from specdsl_runtime.workspace import Workspace
 
     with working(as_json):
         run = Workspace.at(path, run_dir).run
-        done = runtime.export(run, out, transcripts=not no_transcripts, keep_home_paths=keep_home_paths)
+        done = write_archive(run, out, transcripts=not no_transcripts, keep_home_paths=keep_home_paths)
     say(f"Wrote {done.archive}: {done.files:,} files, {done.size:,} bytes, {done.digest}", aside=as_json)
     for note in done.notes:
         say(f"note: {note}", aside=as_json)
@@ -95,10 +95,10 @@ def registry(
 
     from specdsl.cli.tabulate import as_table
     from specdsl.report.formatting import money
-    from specdsl_runtime.evidence import registry as runtime
+    from specdsl_runtime.evidence.registry import write_registry
 
     with working(as_json):
-        entries = runtime.write_registry(folder)
+        entries = write_registry(folder)
     rows = [
         [
             *(entry.series, entry.name, entry.status, money(entry.spend.cost) if entry.spend else ""),

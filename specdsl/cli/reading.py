@@ -1,12 +1,17 @@
 """The commands that only read a run: status, sql and verify."""
 
 from enum import StrEnum
-from typing import Annotated, Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from specdsl.cli.publishing import Roots
 from specdsl.cli.shell import AsJson, RunDir, SpecOrRun, print_json, say, working
 from specdsl.errors import IntegrityError
+
+if TYPE_CHECKING:
+    from specdsl_runtime.store.query import Answer
 
 
 class Format(StrEnum):
@@ -67,11 +72,9 @@ def sql(
 ) -> None:
     """Query a run, or every run under a folder. Before a run's close, this is recorded as a look."""
     from specdsl.cli.tabulate import as_csv, as_table
-    from specdsl_runtime import looks
-    from specdsl_runtime.workspace import Workspace
 
     with working(as_json):
-        answer = looks.query(Workspace.at(path, run_dir).run, query)
+        answer = _answer(path, run_dir, query)
     if as_json:
         print_json({"columns": answer.columns, "rows": answer.dicts()})
     elif layout is Format.json:
@@ -80,8 +83,27 @@ def sql(
         print((as_csv if layout is Format.csv else as_table)(answer.columns, answer.rows), end="")
 
 
+def _answer(path: Path, run_dir: Path | None, query: str) -> "Answer":
+    from specdsl_runtime import looks
+    from specdsl_runtime.evidence.contents import is_export
+    from specdsl_runtime.workspace import Workspace
+
+    if not path.is_dir() or ((path / "journal.jsonl").exists() and not is_export(path)):
+        return looks.query(Workspace.at(path, run_dir).run, query)
+    from specdsl_runtime.evidence import registry
+
+    if is_export(path):
+        return registry.query_export(path, query)
+    return registry.query_studies(path, query, lambda remark: say(f"note: {remark}", aside=True))
+
+
 def verify(
-    path: SpecOrRun,
+    path: Annotated[
+        Path,
+        typer.Argument(
+            metavar="PATH", help="The .prereg file, a run's folder, or an archive.", show_default=False
+        ),
+    ],
     expect: Annotated[
         str | None, typer.Option(metavar="HASH", help="The plan hash or journal head to find.")
     ] = None,
@@ -89,18 +111,17 @@ def verify(
         bool,
         typer.Option("--run-code", help="Run the study's `python(...)` estimates. Naming a spec implies it."),
     ] = False,
+    ca: Roots = None,
     run_dir: RunDir = None,
     as_json: AsJson = False,
 ) -> None:
-    """Check the plan, pins, chain and caps, and that the documents follow from the journal."""
+    """Check the plan, pins, chain, caps and evidence, and that the documents follow from the journal."""
     from dataclasses import asdict
 
     from specdsl_runtime.evidence import verify as runtime
-    from specdsl_runtime.workspace import Workspace
 
     with working(as_json):
-        workspace = Workspace.at(path, run_dir)
-        findings = runtime.verify(workspace, expect=expect, run_code=run_code or workspace.spec is not None)
+        findings = runtime.verify(path, run_dir, expect=expect, run_code=run_code, ca=ca)
     for check in findings.checks:
         for problem in check.problems:
             say(f"FAILED  {check.name}: {problem}", aside=True)
@@ -109,7 +130,8 @@ def verify(
     if findings.not_recomputed:
         names = ", ".join(findings.not_recomputed)
         say(
-            f"note    Not recomputed, since that needs the study's own code (--run-code): {names}",
+            f"note    Not recomputed, since that needs the study's own code (--run-code): {names}. "
+            "What its Python functions returned is taken as analysis.json states it.",
             aside=as_json,
         )
     for note in findings.notes:

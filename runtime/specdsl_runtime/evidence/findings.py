@@ -4,7 +4,18 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from specdsl.errors import IntegrityError
+from specdsl.errors import SpecdslError
+
+# What a record or document of the wrong shape raises, in code that was written for the right one.
+MALFORMED = (
+    LookupError,
+    TypeError,
+    ValueError,
+    AttributeError,
+    ArithmeticError,
+    RecursionError,
+    AssertionError,
+)
 
 
 @dataclass
@@ -14,7 +25,8 @@ class Check:
     problems: list[str] = field(default_factory=list)
 
     def fail(self, problems: Iterable[str]) -> None:
-        self.problems += problems
+        for problem in problems:  # one by one, so that a later error loses none
+            self.problems.append(problem)
 
 
 @dataclass
@@ -29,6 +41,10 @@ class Findings:
     def ok(self) -> bool:
         return not any(check.problems for check in self.checks)
 
+    @property
+    def problems(self) -> list[str]:
+        return [problem for check in self.checks for problem in check.problems]
+
     def passed(self, name: str) -> bool:
         return not any(check.problems for check in self.checks if check.name == name)
 
@@ -37,5 +53,7 @@ class Findings:
         self.checks.append(check := Check(name))
         try:
             yield check
-        except IntegrityError as error:
+        except SpecdslError as error:
             check.problems.append(str(error))
+        except MALFORMED as error:
+            check.problems.append(f"The run holds something malformed, and cannot be checked ({error!r}).")

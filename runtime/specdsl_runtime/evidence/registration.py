@@ -181,7 +181,7 @@ def _obtain(subject: _Subject, plan: Plan, request: Request) -> Evidence:
     if _CREDENTIAL.search(plan.study.authority):
         raise InputError(
             "The study's `authority` holds a credential, and the spec is copied into the run.",
-            "Take it out, and give the whole URL to `specdsl register --authority`, which does not record it.",
+            "Take it out, and give it to `specdsl register --authority URL`, which does not record it.",
         )
     kind = _kind(plan, request)
     if kind == "timestamped":

@@ -31,12 +31,8 @@ class Token:
     hash: str
     time: datetime
     nonce: int | None
-    signer: x509.Certificate
+    signer_name: str
     response: TimeStampResponse
-
-    @property
-    def signer_name(self) -> str:
-        return self.signer.subject.rfc4514_string()
 
     def require_trust(self, roots: Sequence[x509.Certificate]) -> None:
         imprint = bytes.fromhex(self.hash.removeprefix("sha256:"))
@@ -58,7 +54,7 @@ def read_token(data: bytes) -> Token:
         if facts.message_imprint.hash_algorithm.dotted_string != _SHA256:
             raise IntegrityError("The timestamp is not of a SHA-256 hash.")
         stamped = "sha256:" + facts.message_imprint.message.hex()
-        return Token(data, stamped, facts.gen_time, facts.nonce, signer, response)
+        return Token(data, stamped, facts.gen_time, facts.nonce, signer.subject.rfc4514_string(), response)
     except InvalidSignature:
         raise IntegrityError("The timestamp's signature is wrong: it was changed or forged.") from None
     except _MALFORMED:

@@ -1,35 +1,79 @@
 """Checks, in a fixed order, that a run is what it says it is."""
 
+import json
+import tempfile
 from collections.abc import Iterator
+from pathlib import Path
 
 from specdsl.analysis.layout import setup_for
 from specdsl.errors import InputError, IntegrityError
 from specdsl.plan.canonical import design_hash, plan_hash
+from specdsl.report.formatting import counted
+from specdsl_runtime.evidence import archive
+from specdsl_runtime.evidence.anchors import Outside, blobs_named, check_evidence
+from specdsl_runtime.evidence.audit import check_decisions
+from specdsl_runtime.evidence.contents import NO_TRANSCRIPTS, is_export
 from specdsl_runtime.evidence.documents import check_documents
 from specdsl_runtime.evidence.findings import Findings
+from specdsl_runtime.evidence.manifests import files_in, manifest_faults
+from specdsl_runtime.journal.chain import TEXT
+from specdsl_runtime.journal.folder import RunFolder
 from specdsl_runtime.meter import pricing
 from specdsl_runtime.run import Run
 from specdsl_runtime.store.arrivals import check_arrivals
+from specdsl_runtime.store.publish import MANIFEST
 from specdsl_runtime.workspace import SpecError, Workspace
 
 
-def verify(workspace: Workspace, *, expect: str | None = None, run_code: bool = False) -> Findings:
-    findings = Findings()
-    if not workspace.run.started and workspace.spec and not workspace.run.path.exists():
-        return _verify_draft(workspace, expect, findings)
-    with findings.check("journal") as check:
-        if not workspace.run.started:
-            raise IntegrityError("journal.jsonl is missing or empty.")
-        run = Run.read(workspace.run, text_optional=True)
-        if (run.chain.torn or run.chain.unterminated) and run.state.closing:
-            raise IntegrityError("journal.jsonl ends in a partial line, after the run had closed.")
-        check.says = f"{len(run.chain.offsets):,} records chain from the plan to {run.chain.head}"
-    if not findings.ok:
+def verify(
+    path: Path,
+    run_dir: Path | None = None,
+    *,
+    expect: str | None = None,
+    run_code: bool = False,
+    ca: Path | None = None,
+) -> Findings:
+    """`path` is a spec, a run's folder or an archive. Naming a spec runs the study's code."""
+    if ca:
+        from specdsl_runtime.evidence.tokens import read_roots
+
+        read_roots(ca)  # a bad file is the reader's slip, and no fault of the run
+    with tempfile.TemporaryDirectory(prefix="specdsl-") as scratch:
+        packed = archive.is_archive(path)
+        if packed:
+            path = archive.unpack(path, Path(scratch))
+        lost_journal = path.is_dir() and (path / MANIFEST).exists() and (path / "blobs").is_dir()
+        workspace = (
+            Workspace(None, RunFolder(path)) if packed or lost_journal else Workspace.at(path, run_dir)
+        )
+        findings = Findings()
+        if not workspace.run.started and workspace.spec and not workspace.run.path.exists():
+            return _verify_draft(workspace, expect, findings)
+        if packed or is_export(workspace.run.path):
+            with findings.check("manifest") as check:
+                check.fail(manifest_faults(workspace.run.path, files_in(workspace.run.path)))
+                if not is_export(workspace.run.path):
+                    raise IntegrityError(
+                        "raw/episodes.csv.gz is missing: `specdsl export` did not write this."
+                    )
+                check.says = f"every file is in {MANIFEST}, and matches"
+        _verify_run(workspace, findings, expect, ca, run_code=run_code or workspace.spec is not None)
         return findings
+
+
+def _verify_run(
+    workspace: Workspace, findings: Findings, expect: str | None, ca: Path | None, *, run_code: bool
+) -> None:
+    with findings.check("journal") as check:
+        run = read_run(workspace.run)
+        check.fail(_journal_faults(run))
+        check.says = f"{len(run.chain.offsets):,} records chain from the plan to {run.chain.head}"
+    if not findings.passed("journal"):
+        return
+    if run.chain.without_text:
+        findings.notes.append("This copy leaves out its transcripts.")
     findings.plan_hash, findings.journal_head = run.state.registration["plan_hash"], run.chain.head
-    with findings.check("plan") as check:
-        check.fail(_stored_faults(run))
-        check.says = f"{findings.plan_hash}, with its spec and {len(run.state.plan.files)} pinned files"
+    _check_record(run, findings, Outside(workspace.folder if workspace.spec else None, ca))
     if expect:
         with findings.check("expected") as check:
             check.says = _match(expect, {"plan": findings.plan_hash, "journal head": run.chain.head}, run)
@@ -37,13 +81,43 @@ def verify(workspace: Workspace, *, expect: str | None = None, run_code: bool = 
         with findings.check("spec") as check:
             _check_spec(workspace, run)
             check.says = f"{workspace.spec.name} and its files still give the plan in force"
+    if findings.passed("plan"):
+        check_decisions(run, findings, run_code=run_code)
+        check_documents(run, findings, run_code=run_code)
+
+
+def read_run(folder: RunFolder) -> Run:
+    if not folder.started:
+        raise IntegrityError("journal.jsonl is missing or empty.")
+    return Run.read(folder, text_optional=is_export(folder.path) and (folder.path / NO_TRANSCRIPTS).exists())
+
+
+def _journal_faults(run: Run) -> Iterator[str]:
+    if (run.chain.torn or run.chain.unterminated) and run.state.closing:
+        yield "journal.jsonl ends in a partial line, after the run had closed."
+    elif (run.folder.path / NO_TRANSCRIPTS).exists():
+        with run.folder.journal.open("rb") as journal:
+            if any(json.loads(line)["type"] == TEXT for line in journal):
+                yield f"journal.jsonl holds some transcripts, though {NO_TRANSCRIPTS} says that all are gone."
+
+
+def _check_record(run: Run, findings: Findings, outside: Outside) -> None:
+    with findings.check("plan") as check:
+        check.fail(_stored_faults(run))
+        pinned = counted(len(run.state.plan.files), "pinned file")
+        check.says = f"{run.state.registration['plan_hash']}, with its spec and {pinned}"
     with findings.check("caps") as check:
         check.fail(_mispriced(run))
         check.says = "every call was reserved within its caps and settled at the plan's prices"
         findings.notes += _overruns(run)
     if findings.passed("plan"):
-        check_documents(run, findings, run_code=run_code)
-    return findings
+        check_evidence(run, findings, outside)
+
+
+def record_faults(run: Run) -> list[str]:
+    """What is wrong with the journal, the blobs and the evidence, which no command can write again."""
+    _check_record(run, findings := Findings(), Outside())
+    return [*_journal_faults(run), *findings.problems]
 
 
 def _verify_draft(workspace: Workspace, expect: str | None, findings: Findings) -> Findings:
@@ -73,13 +147,11 @@ def _match(expect: str, known: dict[str, str], run: Run | None) -> str:
 
 def _stored_faults(run: Run) -> Iterator[str]:
     state = run.state
-    blobs = [event.detail["digest"] for event in state.events_of("source")]
     for event in (*state.events_of("start"), *state.events_of("amend")):
         plan = state.load_plan(event.detail["plan"])
-        blobs += [event.detail["spec"], *(pin.digest for pin in plan.files.values())]
         if (plan_hash(plan), design_hash(plan)) != (event.detail["plan_hash"], event.detail["design_hash"]):
             yield f"journal.jsonl record {event.n} gives hashes that are not those of its plan."
-    for name in dict.fromkeys(blobs):
+    for name in blobs_named(run):
         try:
             run.folder.blob(name)
         except IntegrityError as error:

@@ -1,0 +1,150 @@
+"""Checks a run's outside evidence against its plans and its chain, with no network."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from specdsl.errors import IntegrityError
+from specdsl.report.record import Event
+from specdsl_runtime.evidence.findings import Findings
+from specdsl_runtime.evidence.registration import CLOCK_SLACK, iso, meets, plan_evidence, witnessed
+from specdsl_runtime.evidence.repository import Repository
+from specdsl_runtime.run import Run
+
+_TOKEN_SIZES = range(500, 64 * 1024)
+_SIGNED_DATA = bytes.fromhex("06092a864886f70d010702")
+
+
+@dataclass(frozen=True)
+class Outside:
+    """What the reader brings."""
+
+    clone: Path | None = None  # a folder in the study's repository. Git obeys its settings, so it is trusted.
+    ca: Path | None = None
+
+
+def check_evidence(run: Run, findings: Findings, outside: Outside) -> None:
+    state, events = run.state, run.state.events_of("evidence")
+    faults = list(_disowned_tokens(run))
+    if outside.ca and not any(event.detail.get("kind") == "timestamped" for event in events):
+        faults.append("--ca was given, but the journal holds no timestamp.")
+    if not events and not faults and state.registered.study.registration == "local":
+        findings.notes.append(
+            "There is no outside evidence: whoever held the run could have rewritten it all."
+        )
+        return
+    with findings.check("evidence") as check:
+        check.fail(faults)
+        check.fail(_missing(run))
+        for event in events:
+            try:
+                _check_subject(run, event)
+                timestamped = event.detail["kind"] == "timestamped"
+                note = (
+                    _check_token(run, event, outside.ca)
+                    if timestamped
+                    else _check_commit(event, outside.clone)
+                )
+            except IntegrityError as error:
+                check.fail([f"journal.jsonl record {event.n}: {error.message}"])
+            else:
+                findings.notes += [note] if note and note not in findings.notes else []
+        told = (f"{e.detail['subject']} {e.detail['kind']} at {e.detail['time']}" for e in events)
+        check.says = "; ".join(told) or "none is needed until the first call"
+        if state.closing and not any(event.detail["subject"] == "journal" for event in events):
+            findings.notes.append(
+                "The journal's head is not anchored, so the results could have been rewritten."
+            )
+
+
+def _missing(run: Run) -> Iterator[str]:
+    state, kind = run.state, run.state.registered.study.registration
+    sessions = (*state.events_of("launch"), *state.events_of("resume"))
+    began = min((event.n for event in sessions if event.n > state.registration["n"]), default=None)
+    held = [event.n for event in plan_evidence(state, state.registration["plan_hash"]) if meets(event, kind)]
+    if kind != "local" and began is not None and min(held, default=began) >= began:
+        yield f"The plan says `registration = {kind}`, but journal.jsonl has no such evidence before it ran."
+
+
+def _plan_hashes(run: Run) -> dict[str, int]:
+    revisions = (*run.state.events_of("start"), *run.state.events_of("amend"))
+    return {event.detail["plan_hash"]: event.n for event in reversed(revisions)}
+
+
+def _check_subject(run: Run, event: Event) -> None:
+    hashed, closing = event.detail["hash"], run.state.closing
+    if event.detail["subject"] == "plan":
+        if _plan_hashes(run).get(hashed, event.n) >= event.n:
+            raise IntegrityError(f"its evidence is of {hashed}, which is no plan of this run.")
+    elif not closing or not closing["n"] <= run.heads.get(hashed, -1) < event.n:
+        raise IntegrityError(
+            f"the journal was anchored at {hashed}, and has no such head now: it was edited and re-chained."
+        )
+
+
+def _check_token(run: Run, event: Event, ca: Path | None) -> str | None:
+    from specdsl_runtime.evidence import tokens
+
+    token, detail = tokens.read_token(run.folder.blob(event.detail["token"])), event.detail
+    if (token.hash, iso(token.time)) != (detail["hash"], detail["time"]):
+        raise IntegrityError(
+            f"its timestamp is of {token.hash} at {iso(token.time)}, not of {detail['hash']} at "
+            f"{detail['time']}. The journal was edited and re-chained, or the token is another run's."
+        )
+    if token.time.timestamp() > event.time + CLOCK_SLACK:
+        raise IntegrityError(f"its timestamp is dated {detail['time']}, later than the record that holds it.")
+    if ca is None:
+        return (
+            f"A timestamp is signed by {token.signer_name}, a name that anyone can take. "
+            "Whether to trust that authority was not checked: give its root certificate with --ca FILE."
+        )
+    token.require_trust(tokens.read_roots(ca))
+    return None
+
+
+def _check_commit(event: Event, clone: Path | None) -> str | None:
+    detail = event.detail
+    commit, where = detail["commit"], f"{detail['path']} in commit {detail['commit']}"
+    if detail["kind"] not in ("committed", "pushed") or not re.fullmatch(
+        r"[0-9a-f]{40}|[0-9a-f]{64}", commit
+    ):
+        raise IntegrityError("it names no commit.")
+    repository = Repository(clone) if clone else None
+    if repository is None or (dated := repository.time(commit)) is None:
+        holder = detail.get("remote", "the author's repository")
+        return f"Not checked: that {holder} has {where}. To check, verify the spec in a clone of it."
+    found = witnessed(repository.read(commit, detail["path"]), detail["subject"])
+    if (found, iso(dated)) != (detail["hash"], detail["time"]):
+        raise IntegrityError(
+            f"{where}, dated {iso(dated)}, gives {found}, not {detail['hash']} at {detail['time']}."
+        )
+    return f"Not checked: that {detail['remote']} still has commit {commit}." if "remote" in detail else None
+
+
+def _disowned_tokens(run: Run) -> Iterator[str]:
+    """A rewritten journal can drop the record of its anchor, and leave the token behind."""
+    named = {name.removeprefix("sha256:") for name in blobs_named(run)}
+    for path in sorted((run.folder.path / "blobs").glob("[0-9a-f]*")):
+        if path.name in named or not path.is_file() or path.stat().st_size not in _TOKEN_SIZES:
+            continue
+        if _SIGNED_DATA in (data := path.read_bytes())[:64]:
+            from specdsl_runtime.evidence import tokens
+
+            try:
+                stamped = tokens.read_token(data).hash
+            except IntegrityError:
+                continue
+            if stamped not in run.heads and stamped not in _plan_hashes(run):
+                yield f"blobs/{path.name} is a timestamp of {stamped}, which journal.jsonl no longer holds."
+
+
+def blobs_named(run: Run) -> list[str]:
+    """Every blob that the journal or one of its plans names."""
+    state = run.state
+    names = [event.detail["digest"] for event in state.events_of("source")]
+    names += [event.detail["token"] for event in state.events_of("evidence") if "token" in event.detail]
+    for event in (*state.events_of("start"), *state.events_of("amend")):
+        pins = state.load_plan(event.detail["plan"]).files.values()
+        names += [event.detail["plan"], event.detail["spec"], *(pin.digest for pin in pins)]
+    return list(dict.fromkeys(names))
