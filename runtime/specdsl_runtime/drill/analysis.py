@@ -53,7 +53,7 @@ def _check_estimates(found: Findings, plan: Plan, kind: str, results: Results) -
     for name, result in results.estimates.items():
         reasons = [group.reason for group in result.groups if group.reason]
         if faults := [r for r in reasons if _is_python_fault(plan.analysis.estimates[name], r)]:
-            hint = "It must return a number, or None where it has no answer."
+            hint = "It must load, and return a number, or None where it has no answer."
             found.fail(f"estimate {name}", faults[0], hint, f"{kind} data")
         elif kind != "empty" and all(group.value is None for group in result.groups):
             found.note_undefined(f"estimate {name}", reasons[0] if reasons else "no rows", f"{kind} data")
@@ -81,7 +81,9 @@ def _read_rules(found: Findings, plan: Plan, kind: str, results: Results) -> Non
                     found.fail(place, f"Its `say` failed: {wording.fault}", _SAY_HINT, f"{kind} data")
                 if kind == "empty" and decision.outcome not in ("not_testable", "not_supported", "fail"):
                     message = f"Its outcome is `{decision.outcome}` with no data at all."
-                    found.warn(place, message, "Add an `assume` on how many episodes count.")
+                    found.warn(
+                        place, message, "Have it read episodes, or `assume` that enough of them count."
+                    )
 
 
 def _check_every_say(found: Findings, plan: Plan, analysed: Mapping[str, Results]) -> None:

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from specdsl.plan.episodes import Episode
-from specdsl_environments.episode import Reply
+from specdsl_environments.episode import EpisodeOver, Reply
 from specdsl_runtime.clock import Clock
 from specdsl_runtime.control.decisions import Ending
 from specdsl_runtime.drill.plans import FREE_SECONDS, SHARE
@@ -24,6 +24,7 @@ from specdsl_runtime.run import Run
 
 _CUT_SHORT = Ending("limit", f"Budget {SHARE} reached its limit.")
 _FEW_CALLS, _MOST_CALLS = 30, 1_000
+_MOST_SLEEPS = 1_000
 _LONG_TALK_SECONDS = 5.0
 
 
@@ -64,13 +65,19 @@ class Unsent:
 class _SkippingClock(Clock):
     """Keeps real time, but jumps over each sleep."""
 
-    slept: list[float] = field(default_factory=lambda: [0.0])
+    sleeps: list[float] = field(default_factory=list)
+
+    @property
+    def worn_out(self) -> bool:
+        return len(self.sleeps) > _MOST_SLEEPS
 
     def now(self) -> float:
-        return round(time.time() + self.slept[0], 3)
+        return round(time.time() + sum(self.sleeps), 3)
 
     def begin_sleep(self, seconds: float) -> float:
-        self.slept[0] += seconds
+        self.sleeps.append(seconds)
+        if self.worn_out:
+            raise EpisodeOver
         return 0.001
 
 
@@ -93,11 +100,12 @@ class Hurried:
         self._heard_out.add(arm)
         watched = _Watched(books, order, self.unsent, calls, None if self._live else _LONG_TALK_SECONDS)
         # Live, a sleep may be there to keep within a provider's rate limit.
-        clock = order.clock if self._live and not endless else _SkippingClock(time.time(), 1e6)
+        skipping = _SkippingClock(time.time(), 1e6)
+        clock = order.clock if self._live and not endless else skipping
         ending = await self._executor.run(replace(order, clock=clock), watched)
         if not self._live and time.monotonic() - began > FREE_SECONDS - 1:
             self._stuck.add(arm)
-        return ending
+        return _CUT_SHORT if skipping.worn_out else ending
 
     async def close(self) -> None:
         await self._executor.close()

@@ -191,7 +191,9 @@ def test_judges_get_labels_and_identical_arms_a_warning(cli, tmp_path, provider)
         judge grade {{ model = grader, sees = [answer], prompt = "Good?", labels = ["splendid", "poor"] }}
         budget {{ cost = $1 }}
         estimate good {{ value = mean(grade == "splendid") }}
-        claim vacuous {{ rows = planned, require none = count(status == "error") == 0, min_counted = 0% }}
+        source errors = sql("SELECT 0 AS found")
+        estimate failures {{ from = errors, value = sum(found) }}
+        claim vacuous {{ require none = failures.value == 0 }}
         """,
         env="""
         async def run(episode):
