@@ -8,7 +8,7 @@ import numpy as np
 
 from specdsl.analysis.coverage import Reader, lone_survivors
 from specdsl.analysis.data import Readings
-from specdsl.analysis.engine import inference
+from specdsl.analysis.engine import inference, repeats
 from specdsl.analysis.engine.bootstrap import Resampler, resampled
 from specdsl.analysis.engine.dataset import Dataset
 from specdsl.analysis.engine.evaluator import Sample, at, explained, is_series
@@ -21,7 +21,7 @@ from specdsl.analysis.engine.values import Values, as_numbers, from_cells
 from specdsl.analysis.results import Figures
 from specdsl.analysis.statistics.families import adjust
 from specdsl.analysis.statistics.outcomes import Bounds, Significance
-from specdsl.plan.analysis import Estimate, PythonValue
+from specdsl.plan.analysis import Estimate, PythonValue, SqlSource
 from specdsl.plan.expressions import Expr, Result, walk
 
 ZERO_WIDTH = "its interval has zero width, so a rule cannot read the bounds"
@@ -199,7 +199,14 @@ def _work_out(estimate: Estimate, scope: Scope, dataset: Dataset) -> Worked:
             for group, value in enumerate(values.cells("number"))
         ]
     spreads = _spreads(estimate, resample, [group.value is not None for group in own], scope, members)
-    parts = zip(own, spreads, _tests(estimate, scope, spreads), scope.groups.cells(), sizes, strict=True)
+    source = dataset.plan.analysis.sources.get(estimate.selection.source or "")
+    unchecked = isinstance(source, SqlSource) and not estimate.independent
+    for group, reason in repeats.in_interval(estimate, scope).items() if unchecked else ():
+        spreads[group] = Spread(Bounds(reason=reason))
+    tests = _tests(estimate, scope, spreads)
+    for group, reason in repeats.in_test(estimate, scope).items() if unchecked else ():
+        tests[group] = Significance(reason=reason)
+    parts = zip(own, spreads, tests, scope.groups.cells(), sizes, strict=True)
     figures = [
         replace(_figures(estimate, one, spread, test), key=key, n=n) for one, spread, test, key, n in parts
     ]

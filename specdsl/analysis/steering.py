@@ -57,9 +57,12 @@ def _picks_batch(where: Expr | None, dataset: Dataset, stage: str, batch: int) -
 
 def _only_lacks_rows(when: Expr, scope: Scope, estimates: Estimates) -> bool:
     """Whether something that it aggregates has no rows, and nothing has an unknown one."""
-    samples = [sample_of(node, scope) for node in row_aggregates([when], scope)]
+    nodes = list(row_aggregates([when], scope))
+    samples = [sample_of(node, scope) for node in nodes]
     if any(taken.gaps().unknown.any() for taken in samples):
         return False
+    if scope.rows:  # then an empty `count` is 0, and lacks nothing
+        samples = [taken for node, taken in zip(nodes, samples, strict=True) if node.function != "count"]
     sizes = [np.bincount(taken.items.group, minlength=len(taken.groups)).tolist() for taken in samples]
     sizes += [[group.n for group in estimates.worked(name).figures] for name in estimates_in([when])]
     return any(min(each, default=0) == 0 for each in sizes)

@@ -58,6 +58,10 @@ class Writer:
     def __init__(self, plan: Plan, results: Results) -> None:
         scales = estimate_scales(plan)
         self._results = results.estimates
+        stages = plan.design.stages
+        levels = [level for stage in stages for factor in stage.factors.values() for level in factor.levels]
+        names = [*(arm.name for arm in plan.design.arms), *(stage.name for stage in stages), *levels]
+        self._symbols = {name: name for name in names if isinstance(name, str)}
         self.estimates = {name: _estimate(found, scales[name]) for name, found in results.estimates.items()}
 
     def say(self, by: tuple[str, ...], decision: Decision) -> Wording:
@@ -71,7 +75,9 @@ class Writer:
     def _context(self, by: tuple[str, ...], key: GroupKey) -> Mapping[str, Any]:
         """In a grouped claim, an estimate grouped by the claim's keys stands for that group."""
         keys = dict(zip(by, key, strict=True))
-        context: dict[str, Any] = {name: formatting.key(value) for name, value in keys.items()}
+        context: dict[str, Any] = self._symbols | {
+            name: formatting.key(value) for name, value in keys.items()
+        }
         for name, fields in self.estimates.items():
             own = self._results[name].by
             narrowed = own and set(own) <= set(by)

@@ -42,6 +42,9 @@ def unexpected(tokens: Sequence[Token], place: int, accepted: set[str]) -> Probl
     token = tokens[place]
     if token.type == "STRAY":
         return _stray(token)
+    if token == "," and opener == "(" and "_COMMA" not in accepted and "RPAREN" in accepted:
+        hint = "`where` and `by` come after all the arguments. For several keys, write `by [a, b]`."
+        return Problem("syntax-error", "Expected `)`, but found `,`.", span_of(token), hint)
     message = f"Expected {_wanted(accepted, opener)}, but found `{token[:30]}`."
     return Problem("syntax-error", message, span_of(token), _hint(tokens, place, opener))
 

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -82,8 +82,26 @@ class Frame(ABC):
         if not isinstance(expr, Apply):
             raise TypeError(f"a {expr.node} is not a value of one row")
         if id(expr) not in self._computed:
-            self._computed[id(expr)] = expr, apply(expr, [self.evaluate(part) for part in expr.arguments])
+            self._computed[id(expr)] = expr, apply(expr, self._operands(expr))
         return self._computed[id(expr)][1]
+
+    def _operands(self, expr: Apply) -> list[Values]:
+        first, *others = operands = [self.evaluate(part) for part in expr.arguments]
+        if expr.function not in ("==", "!=", "in") or first.numeric:
+            return operands
+
+        def is_symbol(part: Expr) -> TypeGuard[Column]:
+            # In `action == look`, only the rows can tell a symbol from a column that never arrived.
+            return isinstance(part, Column) and self.lacks(part.name) and part.name in first.data
+
+        return [first] + [
+            repeated(part.name, self.size) if is_symbol(part) else found
+            for part, found in zip(expr.arguments[1:], others, strict=True)
+        ]
+
+    def lacks(self, name: str) -> bool:
+        """Whether its columns are not declared beforehand, and none has this name."""
+        return False
 
     def labels(self, expr: Expr, order: Order) -> Labels:
         name = (expr.name, expr.type, expr.qualifier) if isinstance(expr, Column) else id(expr)
@@ -122,6 +140,10 @@ class EpisodeFrame(Frame):
             for episode, row in zip(self.episodes, self.values, strict=True)
         ]
 
+    def holds(self, name: str) -> bool:
+        declared = name.startswith(TASK_FIELD) or any(name in row for row in self.values)
+        return declared or any(cell is not None for cell in self.cells(name))
+
     def read(self, column: Column) -> Values:
         return read_cells(self.cells(column.name), column, lambda row: f"in episode {self.episodes[row].id}")
 
@@ -133,6 +155,9 @@ class DetailFrame(Frame):
         super().__init__(len(rows))
         self.episodes, self.owners, self.rows, self.what = episodes, owners, rows, what
         self.names = {name for row in rows for name in row}
+
+    def lacks(self, name: str) -> bool:
+        return name not in self.names and not self.episodes.holds(name)
 
     def read(self, column: Column) -> Values:
         if column.name not in self.names:
@@ -175,6 +200,9 @@ class QualifiedFrame(Frame):
     def labels(self, expr: Expr, order: Order) -> Labels:
         return (self.base.labels if _is_bare(expr) else super().labels)(expr, order)
 
+    def lacks(self, name: str) -> bool:
+        return self.base.lacks(name)
+
     def belongs_to(self, qualifier: str) -> Values:
         sides = self.base.column(Column(type="text", name=self.across))
         return equal(sides, repeated(qualifier, self.size))
@@ -187,6 +215,9 @@ class PairFrame(Frame):
         self.first = next(iter(sides.values()), np.zeros(0, dtype=np.intp))
         super().__init__(len(self.first))
         self.base, self.sides = base, sides
+
+    def lacks(self, name: str) -> bool:
+        return self.base.lacks(name)
 
     def read(self, column: Column) -> Values:
         rows = self.first if column.qualifier is None else self.sides[column.qualifier]

@@ -6,7 +6,9 @@ from specdsl.compiler.analysis.typed import Typed
 from specdsl.diagnostics import Problem
 from specdsl.plan.expressions import Aggregate, Apply, Column, Constant, children, walk
 
-_HINT = "It takes `any(b)`, `all(b)`, and `count(b)` or `mean(b)` against a constant, where `b` is a bool."
+_HINT = (
+    "In the rule itself, write `any(b)`, `all(b)`, or `count(b)` or `mean(b)` of a bool against a constant."
+)
 
 
 def check_binding(criterion: Typed) -> None:

@@ -136,8 +136,11 @@ def _forest_rows(catalog: Catalog, block: Block, read: Read[PlotForm]) -> tuple[
     known = catalog.names.estimates
     assert read.form is not None
     if not read.form.estimates:
-        hint = "List its rows: `estimates = [gain, cost_change]`."
-        raise missing_setting(block, "estimates", hint) if read.sound else Abandoned
+        bounded = [name for name, declared in known.items() if declared is None or "lower" in declared.fields]
+        if not known:
+            hint = "A forest plot draws estimates, and this spec has none."
+            raise missing_setting(block, "estimates", hint) if read.sound else Abandoned
+        return tuple(sorted(bounded or known))
     for name in read.form.estimates:
         if name not in known:
             catalog.context.report(unknown_estimate(catalog.names, name, read.span("estimates")))

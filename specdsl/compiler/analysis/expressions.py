@@ -128,6 +128,10 @@ class _Checker:
                 return self._call(node, scope)
             case tree.Attribute():
                 return self._attribute(node, scope)
+            case tree.Index(key=tree.Text(value=field)) if _has_fields(node.owner, scope):
+                return self._attribute(
+                    tree.Attribute(node.span, node.owner, tree.Name(node.key.span, field)), scope
+                )
             case tree.Index():
                 return self._index(self.check(node.owner, scope), node.key, node.span, scope)
         found = "a map" if isinstance(node, tree.Map) else "a list"
@@ -323,6 +327,12 @@ def _may_be_symbol(node: Node, scope: Scope) -> bool:
         and not names.is_readable(scope, node.name)
         and node.name not in scope.schema.sql_words
     )
+
+
+def _has_fields(owner: Node, scope: Scope) -> bool:
+    """`task["gold answer"]` and `quota.last["used-today"]` name fields that a dot cannot."""
+    path = [part.name for part in _dotted(owner) or ()]
+    return path == ["task"] or (len(path) > 1 and path[0] in scope.names.probes)
 
 
 def _joined(owner: Node, path: Sequence[tree.Name], span: Span) -> Node:

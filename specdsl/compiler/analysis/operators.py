@@ -1,6 +1,7 @@
 """The types of operators' results."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from specdsl.compiler.analysis import units
@@ -48,8 +49,10 @@ def binary(symbol: str, left: Typed, right: Typed, span: Span, group: Sequence[D
         left, right = units.amount(left, place), units.amount(right, place)
         type, loose = _product(left, right) if symbol == "*" else _quotient(left, right)
     if isinstance(left.expr, Constant) and isinstance(right.expr, Constant):
-        folded = operate(symbol, units.value_of(left.expr), units.value_of(right.expr), span)
-        return units.constant(folded, span)
+        with suppress(Problem):  # such as 1 / 0, which is then undefined like any other division by zero
+            return units.constant(
+                operate(symbol, units.value_of(left.expr), units.value_of(right.expr), span), span
+            )
     return applied(symbol, type, [left, right], span, group, loose=loose)
 
 
@@ -63,7 +66,7 @@ def _product(left: Typed, right: Typed) -> tuple[Type, bool]:
 def _quotient(left: Typed, right: Typed) -> tuple[Type, bool]:
     if units.unit(right) == "number":
         return units.unit(left), left.loose or right.loose
-    if units.unit(left) != units.unit(right) and not left.loose:
+    if units.unit(left) not in ("number", units.unit(right)):
         raise units.unit_mismatch(left, right, "`/`")
     return "number", False
 

@@ -19,7 +19,7 @@ from specdsl.compiler.constants import follow_lets
 from specdsl.compiler.context import Context, label
 from specdsl.diagnostics import Problem, did_you_mean, listing
 from specdsl.plan.analysis import RowChoice, Selection
-from specdsl.plan.expressions import Column, Expr, Result, walk
+from specdsl.plan.expressions import Aggregate, Column, Expr, Result, walk
 from specdsl.syntax import tree
 from specdsl.syntax.tree import Block, Node, Span
 
@@ -124,7 +124,21 @@ class Selected:
             pairing = Pairing(self.planned, self.selection, self.scope, self.form.pair.span)
             pair, self.rows = pair_rows(pairing, self.rows, exprs)
             self.selection = self.selection.model_copy(update={"pair": pair})
+        for part in (part for typed in self.checked for part in typed.walk()):
+            if isinstance(part.expr, Aggregate) and part.expr.function in ("pass_at_k", "pass_hat_k"):
+                self._check_one_task(part, part.expr)
         return self.selection
+
+    def _check_one_task(self, typed: Typed, node: Aggregate) -> None:
+        planned = self.planned
+        if planned is None or typed.over_series or (task := planned.column("task")) is None:
+            return
+        rows = planned.keeping(self.rows, node.where, qualified=False)
+        keys = [*(key.value.expr for key in self.scope.group), *(key.value for key in node.by)]
+        known = [key for key in keys if planned.knows(key, qualified=False)]
+        if len(set(planned.labels(rows, [*known, task]))) > len(set(planned.labels(rows, known))):
+            message = f"`{node.function}` is about one task's repeats, and here it would pool several tasks."
+            raise Problem("pools-tasks", message, typed.span, f"Write `mean({node.function}(b, k by task))`.")
 
     def _borrow_rows(self) -> Selection:
         """A block that reads only estimates stands on the rows, and takes the groups, of one of them."""

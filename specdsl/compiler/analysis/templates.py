@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 def check_say(names: Names, source: str, keys: Collection[str], span: Span) -> None:
-    for name, attribute in _reads(source, [*names.estimates, *keys], "`say`", span):
+    for name, attribute in _reads(source, [*names.estimates, *keys, *names.symbols], "`say`", span):
         declared = names.estimates.get(name)
         if declared is None or attribute is None:
             continue

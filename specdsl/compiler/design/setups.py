@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from pydantic import JsonValue
@@ -51,9 +51,18 @@ class Setups:
             hint = "Overrides that start with `environment.` go to the environment."
             context.error("reserved-name", "A model cannot be named `environment`.", heading(misnamed), hint)
         self._arms = {
-            name: sort_items(context, block.items, f"`{label(block)}`", ("expected_cost",), overrides=True)
+            name: sort_items(
+                context, block.items, f"`{label(block)}`", ("expected_cost", "label"), overrides=True
+            )
             for name, block in named_blocks(top, "arm").items()
         }
+        for contents in self._arms.values():
+            if short := contents.settings.pop("label", None):
+                long = replace(short, name=replace(short.name, name=f"{ENVIRONMENT}.label"))
+                if contents.overrides.setdefault(long.name.name, long) is not long:
+                    context.error(
+                        "repeated-setting", "This arm has two labels.", short.name.span, "Keep one."
+                    )
         self._model_layer = {
             path: setting
             for role, block in self._models.items()
