@@ -69,8 +69,8 @@ def main():
     rng = random.Random(0)
     x, y = ([rng.lognormvariate(0, 1) for _ in range(clusters)] for _ in "xy")
     times = []
-    # The best of three, each with its own seed so that none is served from a cache.
-    for seed in (1, 2, 3):
+    # The best of several, each with its own seed so that none is served from a cache.
+    for seed in range(3 if clusters > 1000 else 9):
         interval = way(x, y, draws, seed)
         began = time.perf_counter()
         lower, upper = interval()

@@ -31,7 +31,7 @@ T = TypeVar("T")
 
 _LEASE_SECONDS = 15
 _PATIENCE_SECONDS = 120  # for a first worker, or for another once all are lost
-_CLOSE_SECONDS = 10
+_CLOSE_SECONDS = 5
 
 
 @dataclass(frozen=True)
@@ -186,7 +186,7 @@ class Cluster:
 
 
 def _import_dask() -> None:
-    """On the main thread, where Ctrl-C can stop it. Dask sets up its logs as it is imported."""
+    """On the main thread, where Ctrl-C can stop it. Its logs are silenced: we say what matters ourselves."""
     importlib.import_module("distributed")
-    logging.getLogger("distributed").handlers = [logging.NullHandler()]
-    logging.getLogger("distributed").propagate = False
+    for name in [name for name in logging.root.manager.loggerDict if name.startswith("distributed")]:
+        logging.getLogger(name).setLevel(logging.CRITICAL + 1)

@@ -2,19 +2,22 @@
 
 import asyncio
 import time
+from collections import Counter
 from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
 from typing import Any
 
 from specdsl.errors import InputError, IntegrityError, SpecdslError
 from specdsl_runtime.executors.dispatch import Dispatch, Seat
-from specdsl_runtime.executors.launcher import launch
+from specdsl_runtime.executors.launcher import complaint, launch
 from specdsl_runtime.executors.wire import Message
 
 LOOPBACK = "127.0.0.1"
 
 _CONNECT_SECONDS = 10
+_START_SECONDS = 600  # a study's imports can be slow
 _LOOK_SECONDS = 0.25
+_FALSE_STARTS = 3
 # Dask's own parts only start stations, so they need no web pages and no profiler.
 _QUIET_DASK = {
     "distributed.scheduler.http.routes": [],
@@ -71,6 +74,7 @@ class Fleet:
         self._launched: dict[str, tuple[Seat, Any]] = {}  # by worker, with the task's future
         self._rests_until: dict[str, float] = {}
         self._faults: dict[str, SpecdslError] = {}
+        self._false_starts: Counter[str] = Counter()
         self._assembled = False
 
     @property
@@ -86,9 +90,9 @@ class Fleet:
                 raise next(iter(self._faults.values()))
             if self.ready and waited > patience / 2:
                 break
-            if waited > patience:
+            if waited > (max(patience, _START_SECONDS) if self._launched else patience):
                 raise InputError(
-                    f"No worker was ready after {patience:g} seconds.",
+                    f"No worker was ready after {waited:.0f} seconds.",
                     "Start one with `dask worker SCHEDULER`, then run this again. Nothing was spent.",
                 )
             if not self._launched and waited > 2 and not told:
@@ -109,6 +113,7 @@ class Fleet:
             if task.done() or worker not in workers or seat.ticket not in self._dispatch.seats:
                 del self._launched[worker]
                 if seat.ready:
+                    self._false_starts[worker] = 0
                     self._say(f"Worker {worker} was lost. Its unfinished episodes will run again.")
                 self._dispatch.drop(seat)
                 if task.done() and worker in workers and not seat.ready:
@@ -125,7 +130,11 @@ class Fleet:
             said = await asyncio.wait_for(task.result(), _CONNECT_SECONDS)
         except Exception as error:
             hint = "The scheduler and every worker need the same Python packages as this machine."
-            said = {"message": f"{type(error).__name__}: {error}", "hint": hint, "integrity": False}
+            said = complaint(InputError(f"{type(error).__name__}: {error}", hint))
+        self._false_starts[worker] += 1
+        if not said and self._false_starts[worker] >= _FALSE_STARTS:
+            message = "Its process keeps ending before it is ready."
+            said = complaint(InputError(message, "See whether that machine runs out of memory."))
         if said:
             kind = IntegrityError if said["integrity"] else InputError
             fault = kind(f"Worker {worker} cannot run this study. {said['message']}", said["hint"])

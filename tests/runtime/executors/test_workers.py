@@ -231,6 +231,24 @@ def test_an_outside_cluster_uses_its_own_secrets_and_survives_a_kill(cli, tmp_pa
     assert not any(value.encode() in everything for value in (*secrets.values(), env["WORLD"]))
 
 
+def test_a_worker_runs_its_copy_of_the_code_and_a_lost_cluster_pauses_the_run(cli, tmp_path, trail, outside):
+    trouble = "await asyncio.sleep(100)"
+    spec = study(tmp_path, trouble, tasks=1)
+    env = {"SPECDSL_WORKER_WAIT_SECONDS": 2}
+    worker = outside.worker()
+    wait_until(lambda: "Registered to" in outside.log.read_text())
+    worker.send_signal(signal.SIGSTOP)  # until the owner has read the file that the worker will lack
+    process = cli.start("execute", spec, "--scheduler", outside.address, env=env)
+    wait_until(lambda: journal(spec, "start"))
+    (spec.parent / "env.py").rename(tmp_path / "env.py")
+    worker.send_signal(signal.SIGCONT)
+    wait_until(lambda: len(journal(spec, "step")) == 2)
+    (tmp_path / "env.py").rename(spec.parent / "env.py")
+    worker.kill()
+    result = process.wait()
+    assert result.code == 4 and "no worker" in result.out and "Traceback" not in result.err, result
+
+
 @pytest.mark.parametrize(
     ("options", "said"),
     [
