@@ -72,7 +72,7 @@ class Attempt:
         return self._order.clock.now()
 
     async def sleep(self, seconds: float) -> None:
-        if not await self._caller.wait(max(0.0, seconds) / self._order.clock.speed):
+        if not await self._caller.wait(self._order.clock.begin_sleep(max(0.0, seconds))):
             self._caller.refuse(INTERRUPTED)
             raise EpisodeOver
 

@@ -24,6 +24,7 @@ async def pinned_folder(
     """The owner's own folder, if this machine has it as pinned; otherwise a copy of what is pinned."""
     if owners.is_dir() and not changed_files(plan, owners):
         return owners
+    scratch.mkdir(mode=0o700)
     # A pin such as ../lib/tools.py lies above the spec's folder, and must still land inside the scratch one.
     height = max((Path(name).parts.count("..") for name in plan.files), default=0)
     folder = scratch.joinpath(*(["_"] * height + list(owners.parts[1:]))[-height - 1 :])

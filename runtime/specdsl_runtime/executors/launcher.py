@@ -5,10 +5,13 @@ an episode that crashes its interpreter.
 """
 
 import json
+import secrets
+import shutil
 import subprocess
 import sys
 import tempfile
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 from specdsl.errors import InputError, IntegrityError, SpecdslError
@@ -26,9 +29,11 @@ def launch(invitation: dict[str, Any]) -> dict[str, Any] | None:
             InputError(f"It has specdsl {ours}, not {theirs}.", f"Install specdsl=={theirs} on every worker.")
         )
     secede()  # give the worker its thread back, for other runs
-    with tempfile.TemporaryDirectory(prefix="specdsl-worker-", ignore_cleanup_errors=True) as scratch:
-        given = json.dumps({**invitation, "scratch": scratch})
-        said = subprocess.run(supervised(_STATION), input=given, stdout=subprocess.PIPE, text=True)
+    # The station makes this only if it needs a copy of the code, so a killed local worker leaves nothing.
+    scratch = Path(tempfile.gettempdir(), f"specdsl-worker-{secrets.token_hex(12)}")
+    given = json.dumps({**invitation, "scratch": str(scratch)})
+    said = subprocess.run(supervised(_STATION), input=given, stdout=subprocess.PIPE, text=True)
+    shutil.rmtree(scratch, ignore_errors=True)
     if said.returncode == 1 and not said.stdout:
         return complaint(InputError("Its process crashed.", "The worker's standard error says why."))
     return json.loads(said.stdout) if said.stdout else None
