@@ -100,7 +100,7 @@ class Hurried:
         self._heard_out.add(arm)
         watched = _Watched(books, order, self.unsent, calls, None if self._live else _LONG_TALK_SECONDS)
         # Live, a sleep may be there to keep within a provider's rate limit.
-        skipping = _SkippingClock(time.time(), 1e6)
+        skipping = _SkippingClock(time.time())
         clock = order.clock if self._live and not endless else skipping
         ending = await self._executor.run(replace(order, clock=clock), watched)
         if not self._live and time.monotonic() - began > FREE_SECONDS - 1:

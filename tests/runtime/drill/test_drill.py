@@ -162,18 +162,21 @@ def test_every_stage_level_and_batch_runs_past_gates_and_fired_guards(cli, tmp_p
     assert "guard flat" in [warning["place"] for warning in result.json["warnings"]]
 
 
-def test_an_agent_that_loops_and_sleeps_for_ever_is_cut_short(cli, tmp_path, provider):
+def test_agents_that_talk_or_sleep_for_ever_are_cut_short(cli, tmp_path, provider):
     env = """
     async def run(episode):
-        while (await episode.call("agent", [{"role": "user", "content": "Done?"}])).text != "yes":
+        began = episode.now()
+        await episode.sleep(86_400)
+        assert 86_399 < episode.now() - began < 87_000
+        while episode.arm == "a":
             await episode.sleep(3600)
+        while (await episode.call("agent", [{"role": "user", "content": "Done?"}])).text != "yes":
+            pass
     """
-    spec = two_arms(tmp_path, provider.settings(), env=env)
-    edit(spec, "arm b {}", "")
-    edit(spec, "estimate gain { pair = task, value = mean(b.passed - a.passed) }", "")
-    result = cli("drill", spec, "--json")
-    assert result.code == 0
-    assert result.json["episodes"][0]["statuses"] == {"cut short": 2}
+    result = cli("drill", two_arms(tmp_path, provider.settings(), env=env), "--json")
+    assert result.code == 0, result.out
+    assert [arm["statuses"] for arm in result.json["episodes"]] == [{"cut short": 2}] * 2
+    assert result.json["warnings"][0]["seen_in"] == ["main/a", "main/b"]
     assert "scoring never ran" in result.json["warnings"][0]["message"]
 
 
