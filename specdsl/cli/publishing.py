@@ -113,4 +113,8 @@ def registry(
     )
     say(f"{table}\nWrote {folder / 'REGISTRY.md'} and REGISTRY.html", aside=as_json)
     if as_json:
-        print_json({"studies": [{**asdict(entry), "outcomes": dict(entry.outcomes)} for entry in entries]})
+        studies = [
+            {**asdict(one), "outcomes": dict(one.outcomes), "follows": one.follows and one.follows.plan_hash}
+            for one in entries
+        ]
+        print_json({"studies": studies})

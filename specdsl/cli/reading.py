@@ -70,8 +70,9 @@ def sql(
     run_dir: RunDir = None,
     as_json: AsJson = False,
 ) -> None:
-    """Query a run, or every run under a folder. Before a run's close, this is recorded as a look."""
-    from specdsl.cli.tabulate import as_csv, as_table
+    """Query a run, an archive, or a folder of studies. On an open run, this is recorded as a look."""
+    from specdsl.cli.tabulate import as_table
+    from specdsl_runtime.evidence.contents import as_csv
 
     with working(as_json):
         answer = _answer(path, run_dir, query)
@@ -85,16 +86,16 @@ def sql(
 
 def _answer(path: Path, run_dir: Path | None, query: str) -> "Answer":
     from specdsl_runtime import looks
+    from specdsl_runtime.evidence import registry
+    from specdsl_runtime.evidence.archive import is_archive
     from specdsl_runtime.evidence.contents import is_export
     from specdsl_runtime.workspace import Workspace
 
-    if not path.is_dir() or ((path / "journal.jsonl").exists() and not is_export(path)):
-        return looks.query(Workspace.at(path, run_dir).run, query)
-    from specdsl_runtime.evidence import registry
-
-    if is_export(path):
+    if is_archive(path) or is_export(path):
         return registry.query_export(path, query)
-    return registry.query_studies(path, query, lambda remark: say(f"note: {remark}", aside=True))
+    if path.is_dir() and not (path / "journal.jsonl").exists():
+        return registry.query_studies(path, query, lambda remark: say(f"note: {remark}", aside=True))
+    return looks.query(Workspace.at(path, run_dir).run, query)
 
 
 def verify(

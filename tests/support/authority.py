@@ -15,6 +15,10 @@ signer_digest = sha256
 default_policy = 1.2.3.4
 digests = sha256, sha512
 ess_cert_id_alg = sha256
+clock_precision_digits = 3
+accuracy = secs:1, millisecs:500, microsecs:100
+ordering = yes
+tsa_name = yes
 [signing]
 extendedKeyUsage = critical, timeStamping
 """

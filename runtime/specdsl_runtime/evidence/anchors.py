@@ -52,10 +52,9 @@ def check_evidence(run: Run, findings: Findings, outside: Outside) -> None:
                 findings.notes += [note] if note and note not in findings.notes else []
         told = (f"{e.detail['subject']} {e.detail['kind']} at {e.detail['time']}" for e in events)
         check.says = "; ".join(told) or "none is needed until the first call"
-        if state.closing and not any(event.detail["subject"] == "journal" for event in events):
-            findings.notes.append(
-                "The journal's head is not anchored, so the results could have been rewritten."
-            )
+        last = max(event.n for event in state.events if event.type != "evidence")
+        if state.closing and all(run.heads.get(event.detail["hash"], -1) < last for event in events):
+            findings.notes.append("The journal's head is not anchored, so it could have been rewritten.")
 
 
 def _missing(run: Run) -> Iterator[str]:

@@ -33,8 +33,10 @@ earlier/                   the spec and plan before each amendment, by journal r
 journal.jsonl, blobs/      the record that everything else follows from
 {MANIFEST}                 the hash of every other file
 
-Check it, packed or unpacked, with no key or network:   specdsl verify PATH
-Query it, once unpacked, in place of results.duckdb:    specdsl sql FOLDER "FROM episodes"
+Packed or unpacked, with no key or network, and without running its code:
+
+  specdsl verify PATH                 checks it
+  specdsl sql PATH "FROM episodes"    queries it, in place of results.duckdb
 
 In raw/, text that a spreadsheet would run as a formula starts with an added apostrophe.
 """

@@ -12,10 +12,12 @@ from specdsl.errors import InputError, IntegrityError, SpecdslError
 from specdsl.plan.canonical import load_plan
 from specdsl.report.record import RunRecord
 from specdsl.report.registry import Entry, entry_for_plan, entry_for_run, render_registry
+from specdsl_runtime.evidence import archive
 from specdsl_runtime.evidence.findings import MALFORMED
 from specdsl_runtime.evidence.stated import analysed_as_stated, python_estimates
 from specdsl_runtime.evidence.verify import read_run, record_faults
 from specdsl_runtime.journal.folder import RunFolder, write_atomically
+from specdsl_runtime.run import documented_head
 from specdsl_runtime.store.database import SETTINGS, connect
 from specdsl_runtime.store.loading import Column, load
 from specdsl_runtime.store.query import Answer, select
@@ -92,6 +94,8 @@ def _run_entry(path: Path, place: str) -> tuple[Entry, RunRecord]:
     if not run.state.launched and not run.state.closing:
         entry = replace(entry, status="registered", reason="")
     if entry.decided and python_estimates(record.registered.plan):
+        if documented_head(run.folder) != record.journal_head:
+            raise IntegrityError("Its analysis.json is missing or stale. Run `specdsl verdict`.")
         entry = replace(entry, flags=(*entry.flags, "its Python estimates are as stated, not recomputed"))
     return entry, record
 
@@ -101,11 +105,17 @@ def _unreadable(name: str, place: str, error: Exception) -> Entry:
     return Entry(name, place, "unreadable", reason=str(cause))
 
 
-def query_export(folder: Path, sql: str) -> Answer:
-    run = read_run(RunFolder(folder))
-    if not run.state.closing:
-        raise IntegrityError("journal.jsonl does not end in a closed run, as an export's does.")
-    with connect(analysed_as_stated(run)) as connection:
+def query_export(path: Path, sql: str) -> Answer:
+    """Packed or not."""
+    with tempfile.TemporaryDirectory(prefix="specdsl-") as scratch:
+        try:
+            run = read_run(RunFolder(path if path.is_dir() else archive.unpack(path, Path(scratch))))
+            if not run.state.closing:
+                raise IntegrityError("journal.jsonl does not end in a closed run, as an export's does.")
+            connection = connect(analysed_as_stated(run))
+        except MALFORMED:
+            raise IntegrityError(f"{path} is malformed.", f"Run `specdsl verify {path}`.") from None
+    with connection:
         return select(connection, sql)
 
 

@@ -66,7 +66,7 @@ def analysed_as_stated(run: Run) -> RunRecord:
         return record
     try:
         summary, mask = json.loads((run.folder.path / "analysis.json").read_bytes()), mask_for(record)
-        if summary["plan_hash"] != record.plan_hash:
+        if summary["journal_head"] != record.journal_head:
             return record
         amended = record.amended and _restated(record.amended, summary["amended"]["estimates"], mask)
         return replace(

@@ -57,6 +57,8 @@ def verify(
                         "raw/episodes.csv.gz is missing: `specdsl export` did not write this."
                     )
                 check.says = f"every file is in {MANIFEST}, and matches"
+        if not findings.ok:
+            return findings
         _verify_run(workspace, findings, expect, ca, run_code=run_code or workspace.spec is not None)
         return findings
 

@@ -37,7 +37,7 @@ open(os.environ["RAN"], "w").close()
 def share(rows): return float(rows["passed"].mean())
 """
 REST = """
-study trial { title = "Über 𝒳 \\"quoted\\"" }
+study trial { title = "Über 🦉 \\"quoted\\"" }
 measure note = text
 pin data = file("../data/extra.txt")
 estimate rate { value = mean(passed) }
@@ -90,12 +90,11 @@ def test_an_archive_verifies_elsewhere_and_runs_no_code_unasked(cli, made, tmp_p
     file, ran = shutil.copy(made.file, tmp_path / "sent"), tmp_path / "ran"
     found = cli.ok("verify", file, "--expect", made.summary["plan_hash"], "--json", env={"RAN": ran}).json
     assert found["not_recomputed"] == ["own"]
-    rows = cli.ok("sql", made.folder, "FROM claims WHERE name = 'good'", "--json", env={"RAN": ran}).json[
-        "rows"
-    ]
+    rows = cli.ok("sql", file, "FROM claims WHERE name = 'good'", "--json", env={"RAN": ran}).json["rows"]
     assert ([row["outcome"] for row in rows], ran.exists()) == (["supported"] * 2, False)
     assert cli.ok("verify", file, "--run-code", "--json", env={"RAN": ran}).json["not_recomputed"] == []
     assert ran.exists()
+    assert cli.rows(made.folder, "SELECT count(*) AS n FROM episodes WHERE passed") == [{"n": 4}]
 
 
 def test_an_export_is_reproducible_and_holds_nothing_private(cli, made, tmp_path):
@@ -133,16 +132,16 @@ def test_an_export_without_transcripts_still_verifies(cli, made, tmp_path):
     assert "journal.jsonl" in verify(folder).problems[0]
 
 
-def test_any_one_changed_or_missing_file_is_named(made, copy):
-    names = sorted(readable(copy))
-    # One of each kind: every verification analyses the run again.
-    for name in {name.split("/")[0]: name for name in names}.values():
+def test_any_one_changed_missing_or_added_file_is_named(copy):
+    for name in readable(copy):
         data = (copy / name).read_bytes()
         for change in (lambda path, data=data: path.write_bytes(data + b" "), Path.unlink):
             change(copy / name)
             assert name in "\n".join(verify(copy).problems)
         (copy / name).write_bytes(data)
     assert verify(copy).ok
+    (copy / "blobs" / "added").touch()
+    assert "blobs/added" in verify(copy).problems[0]
 
 
 def replace_in(name, old, new):
@@ -189,6 +188,27 @@ def test_what_cannot_be_shared_is_refused(cli, made, tmp_path):
     assert "study.prereg holds a path in your home" in cli("export", spec, env={"HOME": tmp_path}).err
     cli.ok("export", spec, "--keep-home-paths", env={"HOME": tmp_path})
     cli.ok("verify", "study.tar.gz")
+
+
+def test_figures_that_need_code_are_taken_as_stated_and_say_so(cli, tmp_path):
+    rest = """
+    estimate own { by = arm, value = python("stats.py:share"), interval = bootstrap(cluster = task) }
+    estimate best { value = max(own.value) }
+    claim good { require high = best.value > 60% }"""
+    model = "def reply(messages): return 'ok' if ' 1 ' not in messages[0]['content'][:4] else 'no'"
+    spec = two_arms(tmp_path, rest=rest, stats=STATS, model=model)
+    for command in ("execute", "export"):
+        cli.ok(command, spec, env={"RAN": tmp_path / "ran"})
+    folder = unpacked(tmp_path / "study.tar.gz", tmp_path / "unpacked")
+    found = verify(folder)
+    assert (found.problems, found.not_recomputed) == ([], ["best", "own"])
+    edit(folder / "RESULTS.md", "supported", "proved")
+    rewrite_manifest(folder)
+    assert any("RESULTS.md" in note and "NOT checked" in note for note in verify(folder).notes)
+    assert "RESULTS.md" in cli("verify", folder, "--run-code", env={"RAN": tmp_path / "ran"}).err
+    edit(folder / "analysis.json", '"supported"', '"not_supported"')
+    rewrite_manifest(folder)
+    assert "analysis.json.claims.good.outcome" in verify(folder).problems[0]
 
 
 def header(name, kind=tarfile.REGTYPE, size=0):

@@ -16,7 +16,7 @@ def lab(module_cli, tmp_path_factory):
     def study(name, rest, more=""):
         return two_arms(root / name, rest=f'study {name} {{ series = "S" {more} }}\n{rest}', stats=STATS)
 
-    first = study("first", HOLD + "  let kind = 1 + cost")
+    first = study("first", HOLD + "  let kind = 1 + calls")
     assert (paused := module_cli("execute", first)).code == 4, paused
     module_cli("abort", first, "--reason", "The prompt was wrong.")
     second = study(
@@ -49,7 +49,8 @@ def test_the_index_lists_every_study_once_with_no_look_and_no_code(cli, lab):
 def test_sql_reads_across_the_closed_studies(cli, lab):
     query = """SELECT study, s.status, count(e.episode) AS n, max(e.kind) = 'x' AS text,
         (SELECT outcome FROM claims c WHERE c.study = s.study) AS outcome
-        FROM studies s LEFT JOIN episodes e USING (study) WHERE series = 'S' GROUP BY study, s.status ORDER BY 1"""
+        FROM studies s LEFT JOIN episodes e USING (study) WHERE series = 'S'
+        GROUP BY study, s.status ORDER BY 1"""
     result = cli.ok("sql", lab, query, "--format", "json", env={"NO_CODE": 1})
     assert [tuple(row.values()) for row in result.json] == [
         ("draft", "registered", 0, None, None),
