@@ -39,11 +39,13 @@ def classify(state: RunState, plan: Plan) -> Record:
     """What an amendment to `plan` would be, if it is allowed."""
     changes = differences(state.plan, plan, looked=state.looks > 0)
     _refuse_what_cannot_change(state, changes)
-    registers = not state.has_data and not state.closing
+    kind = max((change.kind for change in changes), key=_BY_WEIGHT.index)
+    # A design that never got a reply, through a wrong address say, has no result to protect.
+    registers = not state.closing and not (state.has_results if kind == "design" else state.has_attempts)
     # Undoing a design amendment in full brings the run back under its registered design.
     since_design = differences(state.left_design, plan, looked=True) if state.left_design else changes
     return {
-        "kind": max((change.kind for change in changes), key=_BY_WEIGHT.index),
+        "kind": kind,
         "changes": [{"path": c.path, "kind": c.kind, "old": c.old, "new": c.new} for c in changes],
         "registers": registers,
         "off_design": not registers and any(change.kind == "design" for change in since_design),

@@ -26,5 +26,9 @@ class Clock:
             )
         return cls(round(time.time(), 3), speed)
 
+    def begin_sleep(self, seconds: float) -> float:
+        """How long a sleep lasts in real seconds."""
+        return seconds / self.speed
+
     def now(self) -> float:
         return round(self.origin + (time.time() - self.origin) * self.speed, 3)

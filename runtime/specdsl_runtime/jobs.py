@@ -1,8 +1,10 @@
 """The decisions that take time: an attempt, a probe, a ping and a grade. Each ends in a record."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from specdsl.analysis.layout import ModelSetup, setup_for
 from specdsl.plan.analysis import Judge
@@ -38,6 +40,7 @@ class Jobs:
         self._meter, self._means = meter, means
         self._run, self._state = meter.run, meter.run.state
         self._pins = PinWatch(self._state.plan, means.folder)
+        self._probing: asyncio.Task[dict[str, Any]] | None = None
         self.desks: dict[tuple[Progress, Purpose], Desk] = {}
 
     def start(self, progress: Progress) -> Awaitable[None] | None:
@@ -85,13 +88,20 @@ class Jobs:
         desk = self.desks[progress, purpose] = Desk(self._meter, progress, purpose, models, replay=replay)
         return desk
 
+    def hurry(self) -> None:
+        """The run must end. A probe that is cut short writes no record, and so stays owed."""
+        if self._probing and not self._probing.cancelling():
+            self._probing.cancel()
+        for (_, purpose), desk in self.desks.items():
+            if purpose != "episode":
+                desk.impose(Ending("interrupted"))
+
     async def probe(self, decision: RunProbe) -> None:
-        probe = self._state.plan.probes[decision.name]
-        self._run.record(
-            "probe",
-            **decision.fields,
-            **await run_probe(probe, decision.progress.episode, self._means.folder),
-        )
+        probe, episode = self._state.plan.probes[decision.name], decision.progress.episode
+        self._probing = probing = asyncio.ensure_future(run_probe(probe, episode, self._means.folder))
+        await asyncio.wait([probing])
+        if not probing.cancelled():
+            self._run.record("probe", **decision.fields, **probing.result())
 
     async def ping(self, decision: Ping) -> None:
         model = setup_for(self._state.plan, decision.progress.episode).models[decision.role]
@@ -106,20 +116,27 @@ class Jobs:
             self._run.record("ping", role=decision.role, setup=decision.setup, **failure)
 
     async def grade(self, decision: Grade) -> None:
-        progress = decision.progress
-        labels: dict[str, str | None] = {}
+        progress, attempt = decision.progress, decision.progress.attempt
+        name = progress.episode.id
+        result: dict[str, Any] = {"labels": {}}
         for mark in sorted(self._state.judges.keys() - progress.labels.keys()):
             judge = self._state.judges[mark]
-            answer = await self._consult(judge, progress)
-            status = answer.status if isinstance(answer, Ending) else None
-            if progress.episode.id not in self._state.ungraded or status == "interrupted":
-                return  # struck or put back meanwhile, or left for the next session
-            if status == "cut":
+            answer = await self._consult(judge, progress) if name in self._state.ungraded else None
+            if isinstance(answer, Ending) and answer.status == "interrupted":
+                return  # left for the next session
+            if isinstance(answer, Ending) and answer.status == "cut":
                 # Left counted but ungraded, it would make every estimate of its grade undefined.
-                self._run.record("grade", episode=progress.episode.id, labels=labels, cut=not progress.labels)
-                return
-            labels[mark] = judges.read_label(answer, judge.labels) if isinstance(answer, Reply) else None
-        self._run.record("grade", episode=progress.episode.id, labels=labels)
+                result["cut"] = not progress.labels
+                break
+            if isinstance(answer, Ending):
+                result |= {"failed": [*result.get("failed", ()), mark], "error": answer.error}
+            result["labels"][mark] = (
+                judges.read_label(answer, judge.labels) if isinstance(answer, Reply) else None
+            )
+        if (
+            name in self._state.ungraded and progress.attempt == attempt
+        ):  # unless struck or put back meanwhile
+            self._run.record("grade", episode=name, **result)
 
     async def _consult(self, judge: Judge, progress: Progress) -> Reply | Ending | None:
         plan, [row] = self._state.plan, rows_of(self._state, [progress])

@@ -10,7 +10,6 @@ from importlib.metadata import version
 
 from specdsl_runtime.control.decisions import (
     Decision,
-    Ending,
     Grade,
     Grant,
     Interrupt,
@@ -79,18 +78,18 @@ class Owner:
         )
 
     def _poll(self) -> None:
+        state = self._run.state
         self._run.take_requests()
+        if state.abort_reason or (state.pause and state.pause.cause == "interrupt"):
+            self._jobs.hurry()
         if self._until_deadline() == 0:
             self._run.record("tick")
         self._advance()
-        self._watch(self._run.state)
+        self._watch(state)
 
     def _interrupt(self) -> None:
         if self._run.state.live and not self._run.writer.failure:
             self._run.record("halt", cause="interrupt", reason="It was interrupted.")
-            for (_, purpose), desk in self._jobs.desks.items():
-                if purpose != "episode":
-                    desk.impose(Ending("interrupted"))
 
     def _advance(self) -> None:
         """Carry out decisions until the machine has none, or until it is time to look at the inbox."""

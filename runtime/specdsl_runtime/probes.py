@@ -24,7 +24,10 @@ async def run_probe(probe: Probe, episode: Episode, folder: Path) -> dict[str, A
         return {"error": f"it {finished.failure}"}
     try:
         output = json.loads(
-            finished.stdout.lstrip("\ufeff"), parse_constant=lambda _: None, parse_float=_finite
+            finished.stdout.lstrip("\ufeff"),
+            parse_constant=lambda _: None,
+            parse_float=_finite,
+            parse_int=_whole,
         )
     except (ValueError, RecursionError):
         output = None
@@ -36,3 +39,7 @@ async def run_probe(probe: Probe, episode: Episode, folder: Path) -> dict[str, A
 
 def _finite(text: str) -> float | None:
     return float(text) if math.isfinite(float(text)) else None
+
+
+def _whole(text: str) -> int | None:
+    return None if _finite(text) is None else int(text)

@@ -103,8 +103,10 @@ class Run:
     def check_against_documents(self) -> None:
         """A chain cannot show that its end was dropped, but documents made from that end can."""
         head = documented_head(self.folder)
-        if head and head not in self.heads and not self.chain.torn:
-            raise lost_ending(head)
+        if head and head not in self.heads:
+            if not self.chain.torn:
+                raise lost_ending(head)
+            (self.folder.path / "analysis.json").unlink()  # it was made from the record that is now torn
 
     @property
     def writer(self) -> Writer:

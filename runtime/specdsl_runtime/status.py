@@ -5,14 +5,19 @@ from dataclasses import asdict
 from typing import Any
 
 from specdsl.plan.episodes import FINAL_STATUSES
+from specdsl.report.standing import run_statuses
 from specdsl_runtime.control.state import RunState
 from specdsl_runtime.run import Run
+from specdsl_runtime.store.outcomes import analysed
 from specdsl_runtime.store.record import cap_uses, spend
 
 
 def status(run: Run) -> dict[str, Any]:
     state = run.state
-    counts = Counter(progress.status for progress in state.episodes.values())
+    statuses = [progress.status for progress in state.episodes.values()]
+    if state.closing and state.registered.analysis.missing.valid is not None:
+        statuses = run_statuses(analysed(run, run_code=False))
+    counts = Counter(statuses)
     counts["not_run"] += counts["running"]
     return {
         "study": state.registered.study.name or state.start["study"],

@@ -1,5 +1,6 @@
 """The commands for a spec that is still being written: init, compile, fmt and show."""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -37,6 +38,7 @@ def compile_(
     as_json: AsJson = False,
 ) -> None:
     """Check a spec and write its plan. Prints the hash, size, cost and what differs between arms."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # starting numpy's threads is a tenth of a compile
     from specdsl.cli.plans import compile_workspace, describe_plan, warn
     from specdsl.compiler.summary import summarise
     from specdsl.plan.canonical import design_hash, plan_hash

@@ -15,6 +15,10 @@ _EFFECTS = {
     "analysis": "The registered result still leads and decides gates; the amended one is marked post hoc.",
     "design": "The registered result uses only the episodes run under its design; the amended one uses all.",
 }
+_COST_OF_DESIGN = (
+    "So far {} of the {} registered episodes have ended. A claim or gate that needs more of them will be "
+    "not_testable, and a stage behind such a gate will not open. To go back, undo the edit and amend again."
+)
 
 
 def amend(
@@ -37,10 +41,12 @@ def amend(
         record = runtime.amend(workspace, reason, by, update_prices=update_prices)
     made = record.deviations[-1]
     effect = (
-        "No episode had started, so this is now the registered plan."
+        "No episode had a result yet, so this is now the registered plan."
         if made.before_data
         else _EFFECTS[made.kind]
     )
+    if made.kind == "design" and not made.before_data:
+        effect += "\n" + _COST_OF_DESIGN.format(made.episodes_seen, len(record.registered.data.episodes))
     changes = listed([Change(**change) for change in made.changes])
     say(f"Recorded as {made.kind}:\n{changes}\n{effect}\n", aside=as_json)
     if record.status == "paused" and not as_json:

@@ -1,5 +1,7 @@
 """The `specdsl` command. Each command imports what it needs only when it runs, so that help is quick."""
 
+import atexit
+import gc
 import io
 import os
 import sys
@@ -60,6 +62,9 @@ def _options(
 
 
 def main() -> None:
+    # A run's objects live to its end, so frequent collections, and the one at exit, would only walk them.
+    gc.set_threshold(100_000, 20, 100)
+    atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")

@@ -42,7 +42,7 @@ class Deviation:
     looks: int
     changes: Sequence[Mapping[str, Any]]  # each has "path", "kind", "old" and "new"
     plan_hash: str
-    before_data: bool = False  # made before any episode began, so it became the registered plan
+    before_data: bool = False  # made before any result, so it became the registered plan
 
 
 @dataclass(frozen=True)

@@ -86,3 +86,9 @@ def test_the_python_api(tmp_path):
         return specdsl.execute(two_arms(tmp_path / "two", model="def reply(messages): return 'no'"))
 
     assert asyncio.run(in_a_notebook()).analysis["estimates"]["rate"]["value"] == 0
+
+
+def test_a_run_in_the_specs_own_folder_leaves_the_users_files_alone(cli, tmp_path):
+    mine = write(tmp_path / "plots", "<svg/>", "mine.svg")
+    cli.ok("execute", two_arms(tmp_path), "--run-dir", ".")
+    assert mine.exists()

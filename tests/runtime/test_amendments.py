@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.provider import Provider
+from tests.support.provider import Fault, Provider
 from tests.support.study import counts, edit, journal, two_arms, verdict_text
 
 HALF = "def reply(messages): return 'ok' if int(messages[0]['content'].split()[1]) % 2 else 'no'"
@@ -161,3 +161,82 @@ def test_an_amendment_before_any_episode_becomes_the_registered_plan(cli, tmp_pa
         != before.json["plan_hash"]
     )
     assert "amended" not in after.json
+
+
+def test_a_design_that_never_got_a_reply_can_still_be_mended(cli, tmp_path):
+    with Provider(Fault(status=404)) as provider:
+        spec = two_arms(tmp_path, provider.settings(name="typo"), tasks=10, rest=CLAIM)
+        assert cli("execute", spec).code == 4
+        provider.reply = "ok"
+        edit(spec, "typo", "right")
+        assert amend(cli, spec)["kind"] == "design"
+        cli.ok("execute", spec, "--require", "good")
+    cli.ok("verify", spec)
+
+
+def test_a_start_guard_that_is_registered_late_still_runs(cli, tmp_path):
+    hold = "guard hold { at = before_batch, when = true, then = pause }"
+    spec = two_arms(tmp_path, rest=hold)
+    assert cli("execute", spec).code == 4
+    edit(spec, hold, "guard never { at = start, when = true, then = abort }")
+    amend(cli, spec)
+    assert cli("execute", spec).code == 5
+
+
+def test_an_amended_omit_does_not_shrink_the_registered_plan(cli, tmp_path):
+    rest = """
+    stage pilot { tasks = [101, 103] }
+    stage full { tasks = 1..4 }
+    estimate first { from = pilot, value = mean(passed) }
+    estimate rate { from = [pilot, full], value = mean(passed) }
+    claim good { require high = rate.value > 70% }
+    """
+    hold = "guard hold { at = after_batch, when = true, then = pause }"
+    spec = two_arms(tmp_path, rest=rest + hold, model=HALF)
+    assert cli("execute", spec).code == 4
+    edit(spec, "tasks = 1..4", 'tasks = 1..4, omit = first.value > 0 and task in ["2", "4"]')
+    edit(spec, hold, "")
+    amend(cli, spec)
+    result = cli.ok("execute", spec, "--json").json
+    assert result["claims"]["good"]["outcome"] == "not_testable"
+    assert result["amended"]["claims"]["good"]["outcome"] == "supported"
+
+
+GROWING = """
+import json, pathlib
+counter = pathlib.Path("counter.txt")
+counter.write_text(counter.read_text() + "x" if counter.exists() else "")
+print(json.dumps({"used": len(counter.read_text())}))
+"""
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new"),
+    [
+        ("quota.py", "len(counter.read_text())", "0"),
+        ("study.prereg", "1..4", "[11]"),
+        ("study.prereg", "stage one", "stage two"),
+        ("study.prereg", "concurrency = 1", "batch { arm = a }  batch { arm = b }"),
+    ],
+)
+def test_no_amendment_saves_a_batch_from_its_registered_guard(cli, tmp_path, name, old, new):
+    rest = f"""stage one {{}}  {CLAIM}  {HOLD}
+    probe quota {{ argv = ["python", "quota.py"], at = [before_batch, after_batch] }}
+    guard grew {{ at = after_batch, when = quota.after.used > quota.before.used, then = invalidate }}"""
+    spec = two_arms(tmp_path, tasks=4, rest=rest, quota=GROWING)
+    assert cli("execute", spec).code == 4
+    edit(spec, HOLD, "")
+    edit(tmp_path / name, old, new)
+    amend(cli, spec)
+    assert cli.ok("execute", spec, "--json").json["estimates"]["rate"]["n"] == 0
+
+
+def test_raising_the_cap_of_a_stage_that_has_closed_hides_nothing(cli, tmp_path):
+    rest = """stage one { budget { calls = 2 } }  stage two {}
+    guard hold { at = before_batch, where = stage == two, when = true, then = pause }"""
+    spec = two_arms(tmp_path, rest=rest)
+    assert cli("execute", spec).code == 4
+    edit(spec, "calls = 2", "calls = 20")
+    edit(spec, "when = true", "when = false")
+    amend(cli, spec)
+    assert cli.ok("execute", spec, "--json").json["status"] == "stopped"

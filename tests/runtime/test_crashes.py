@@ -133,3 +133,33 @@ def test_a_long_conversation_is_stored_in_linear_space(cli, tmp_path):
         cli.ok("execute", spec)
         sizes[turns] = (run_folder(spec) / "journal.jsonl").stat().st_size
     assert sizes[200] <= 12 * sizes[20]
+
+
+def test_parallel_branches_of_one_episode_pay_for_nothing_twice(cli, tmp_path):
+    env = """
+    import asyncio
+    async def run(episode):
+        async def branch(name, turns):
+            for turn in range(turns):
+                await episode.call("agent", [{"role": "user", "content": f"{name} {turn}"}])
+        await asyncio.gather(branch("slow", 2), branch("fast", 6))
+        return {"passed": True}
+    """
+    with Provider(latency=lambda request: 2 * (request.text == "slow 0")) as provider:
+        spec = two_arms(tmp_path, provider.settings(), tasks=1, env=env)
+        process = cli.start("execute", spec)
+        wait_until(lambda: len(journal(spec, "settle")) >= 6)
+        process.kill(signal.SIGINT)
+        process.wait()
+        provider.latency = 0
+        cli.ok("execute", spec)
+    assert len(provider.requests) == 16
+
+
+def test_a_torn_pause_still_resumes_after_a_look(cli, tmp_path):
+    spec = two_arms(tmp_path, rest="guard hold { every = 2, when = true, then = pause }")
+    assert cli("execute", spec).code == 4
+    path = run_folder(spec) / "journal.jsonl"
+    path.write_bytes(path.read_bytes()[:-20])
+    cli.rows(spec, "SELECT 1")
+    assert cli("execute", spec).code == 4

@@ -211,3 +211,47 @@ def test_abort_retires_a_run(cli, tmp_path, live):
     assert "The prompt is broken." in verdict_text(spec)
     assert [cli("execute", spec).code, cli("abort", spec, "--reason", "again").code] == [5, 3]
     cli.ok("verify", spec)
+
+
+def test_a_probe_slower_than_its_period_does_not_starve_the_run(cli, tmp_path):
+    env = "async def run(episode):\n    await episode.sleep(0.06)\n    return {'passed': True}"
+    rest = 'probe slow { argv = ["sh", "-c", "sleep 0.1; echo {}"], every = 0.05s }'
+    assert counts(cli.ok("execute", two_arms(tmp_path, env=env, rest=rest), "--json")) == {"finished": 6}
+
+
+def test_resuming_takes_a_fresh_reading_of_a_start_probe(cli, tmp_path):
+    rest = """probe world { argv = ["sh", "-c", "echo $WORLD"], at = start }
+    guard unready { at = before_batch, when = world.last.n > 0, then = pause }"""
+    spec = two_arms(tmp_path, rest=rest)
+    readings = ['{"n": 1}', '{"n": 1%s}' % ("0" * 400), '{"n": 0}']
+    assert [cli("execute", spec, env={"WORLD": reading}).code for reading in readings] == [4, 4, 0]
+
+
+def test_a_pause_shows_no_outcome_without_a_look(cli, tmp_path):
+    guards = """guard peek { every = 3, when = sum(passed) * 1234 > 0, then = pause }
+    guard volume { every = 3, when = sum(calls) * 4321 > 0, then = pause }"""
+    spec = two_arms(tmp_path, rest=ANALYSIS + guards)
+    result = cli("execute", spec)
+    shown = (result.out + verdict_text(spec) + cli.ok("status", spec).out).replace(",", "")
+    assert (result.code, "3702" in shown, "12963" in shown) == (4, False, True)
+
+
+def test_a_struck_batch_can_lose_a_binding_rule(cli, tmp_path):
+    rest = """guard bad { at = after_batch, where = arm == a, when = true, then = invalidate }
+    claim most { binding = true, require five = count(passed) >= 5 }"""
+    spec = two_arms(tmp_path, schedule="batch { arm = a }  batch { arm = b }", rest=rest)
+    assert cli.ok("execute", spec, "--json").json["spend"]["calls"] == 3
+
+
+def test_abort_does_not_wait_for_a_slow_probe(cli, tmp_path):
+    spec = two_arms(tmp_path, rest='probe slow { argv = ["sleep", "600"], at = start, timeout = 600s }')
+    process = cli.start("execute", spec)
+    wait_until(lambda: journal(spec, "checkpoint"))
+    cli.ok("abort", spec, "--reason", "It hangs.")
+    assert process.wait().code == 5
+
+
+def test_status_and_the_verdict_count_invalid_episodes_alike(cli, tmp_path):
+    spec = two_arms(tmp_path, rest='missing { valid = task != "1" }')
+    assert counts(cli.ok("execute", spec, "--json")) == {"finished": 4, "invalid": 2}
+    assert counts(cli.ok("status", spec, "--json")) == {"finished": 4, "invalid": 2}

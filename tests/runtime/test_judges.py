@@ -4,8 +4,8 @@ import pytest
 
 from specdsl_environments.episode import Reply
 from specdsl_runtime.judges import read_label
-from tests.support.provider import Provider
-from tests.support.study import SCRIPTED, counts, write
+from tests.support.provider import Fault, Provider
+from tests.support.study import SCRIPTED, counts, edit, write
 
 SPEC = """
 tasks = file("tasks.csv")
@@ -13,19 +13,27 @@ model agent {{ {agent}  max_tokens = 20 }}
 model grader {{ {grader}  max_tokens = 5 }}
 environment prompt {{ model = agent, user = "{{{{ task.question }}}}" }}
 budget {{ {cap} }}
-schedule {{ concurrency = 1 }}
+schedule {{ concurrency = 1, retries = 0 }}
 judge grade {{ model = grader, sees = [task.question, reply], prompt = "Is it right?"
   labels = ["good", "bad"] }}
 estimate all_rows {{ value = mean(grade == "good") }}
 estimate readable {{ where = known(grade), value = mean(grade == "good") }}
 estimate spent {{ value = sum(cost) }}
 """
+AGENT = """
+import os
+async def reply(messages):
+    assert not os.environ.get("DOWN")
+    return "an answer"
+"""
 
 
-def study(folder, provider, cap="cost = $1"):
-    (folder / "tasks.csv").write_text("question,answer\n" + "".join(f"q{n},hidden-{n}\n" for n in range(4)))
+def study(folder, provider, cap="cost = $1", tasks=4):
+    (folder / "tasks.csv").write_text(
+        "question,answer\n" + "".join(f"q{n},hidden-{n}\n" for n in range(tasks))
+    )
     text = SPEC.format(agent=SCRIPTED, grader=provider.settings(), cap=cap)
-    return write(folder, text, model="def reply(messages): return 'an answer'")
+    return write(folder, text, model=AGENT)
 
 
 def test_a_judge_sees_only_what_is_listed_and_an_unreadable_grade_is_unknown(cli, tmp_path):
@@ -44,6 +52,34 @@ def test_an_episode_whose_grade_the_cap_refuses_is_cut(cli, tmp_path):
         result = cli.ok("execute", study(tmp_path, provider, "calls = 5"), "--json")
     assert counts(result) == {"finished": 2, "cut": 1, "not_run": 1}
     assert result.json["estimates"]["all_rows"]["value"] == 1
+
+
+def test_a_judge_that_is_down_pauses_the_run_and_grades_on_resume(cli, tmp_path):
+    with Provider(Fault(status=503)) as provider:
+        spec = study(tmp_path, provider, tasks=14)
+        assert cli("execute", spec).code == 4
+        provider.reply = "good"
+        result = cli.ok("execute", spec, "--json").json
+    assert (result["estimates"]["all_rows"]["value"], result["spend"]["calls"]) == (1, 28)
+
+
+@pytest.mark.parametrize("concurrency", [1, 16])
+def test_episodes_that_run_again_after_a_streak_are_graded(cli, tmp_path, concurrency):
+    with Provider("good") as provider:
+        spec = study(tmp_path, provider, tasks=20)
+        edit(spec, "concurrency = 1", f"concurrency = {concurrency}")
+        assert cli("execute", spec, env={"DOWN": 1}).code == 4
+        assert cli.ok("execute", spec, "--json").json["estimates"]["readable"]["n"] == 20
+
+
+def test_an_amended_grader_does_not_grade_the_registered_result(cli, tmp_path):
+    with Provider("good", faults=[Fault(status=401)]) as provider:
+        spec = study(tmp_path, provider)
+        assert cli("execute", spec).code == 4
+        edit(spec, "stand-in", "lenient")
+        cli.ok("amend", spec, "--reason", "Another grader.")
+        result = cli.ok("execute", spec, "--json").json
+    assert (result["estimates"]["readable"]["n"], result["amended"]["estimates"]["readable"]["n"]) == (0, 4)
 
 
 @pytest.mark.parametrize(

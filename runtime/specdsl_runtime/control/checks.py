@@ -35,7 +35,7 @@ def picked(timing: Timing, episodes: Sequence[Progress]) -> list[Progress]:
 @dataclass
 class Checkpoint:
     moment: str  # "start", "before_batch", "after_batch" or "every"
-    due: list[Check] = field(default_factory=list)  # for "every"; otherwise the plan in force says
+    due: list[Check] = field(default_factory=list)  # beyond those that the plan in force has at this moment
     passed: set[Check] = field(default_factory=set)
     holding: set[Check] = field(default_factory=set)  # these paused the run, and run again on resume
 
@@ -94,19 +94,21 @@ class Checks:
         periods = [float(self._timings[check].every_seconds or 0) for check in self._watched]
         return min((period - elapsed % period for period in periods if period), default=float("inf"))
 
-    def begin(self, moment: str, due: Iterable[Check], elapsed: float) -> None:
+    def begin(self, moment: str, due: Iterable[Check]) -> None:
         self.open = Checkpoint(moment, list(due))
         for check in self.open.due:
-            self._seen[check], self._last_time[check] = self._ended[check], elapsed
+            self._seen[check] = self._ended[check]
+
+    def close(self, elapsed: float) -> None:
+        # Timed from its end, so that a probe slower than its period still lets episodes start.
+        self._last_time |= dict.fromkeys(self.open.due if self.open else (), elapsed)
+        self.open = None
 
     def owed(self) -> list[Check]:
         if self.open is None:
             return []
-        if self.open.moment == "every":
-            wanted = [check for check in self._timings if check in self.open.due]
-        else:
-            wanted = self.at(self.open.moment)
-        return [check for check in wanted if check not in self.open.passed | self.open.holding]
+        wanted = {*self.open.due, *self.at(self.open.moment)} - self.open.passed - self.open.holding
+        return [check for check in self._timings if check in wanted]
 
     def read(self, name: str, moment: str, output: dict[str, Any]) -> None:
         moments = self.readings.setdefault(name, {})
@@ -126,5 +128,5 @@ class Checks:
             if kind == "guard" and name in plan.guards:
                 probes = {("probe", n.probe) for n in walk(plan.guards[name].when) if isinstance(n, Reading)}
                 self.open.passed -= probes
-                self.open.due += [p for p in probes if p in self._timings and not self._timings[p].at]
+                self.open.due += [p for p in probes if set(self._timings.get(p, Timing()).at) <= {"start"}]
         self.open.holding.clear()

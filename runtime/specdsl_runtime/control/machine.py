@@ -40,7 +40,7 @@ class Machine:
         self._checking: RunProbe | Ping | None = None
         self._grading: set[Progress] = set()
         self._told: dict[tuple[Progress, int], Ending] = {}
-        self._binding_checked = 0
+        self._binding_checked: tuple[int, OpenBatch] | None = None
         self._pings: tuple[OpenBatch, list[Ping]] | None = None
 
     def ask(self, waiter: Waiter) -> None:
@@ -171,10 +171,14 @@ class Machine:
         if not self._stage_over:
             if due := state.checks.periodic(state.elapsed):
                 return Write("checkpoint", {"moment": "every", "due": [list(check) for check in due]})
-            if self._binding_checked != state.ended and self._referee.binding_rules():
+            if (
+                state.ended
+                and self._binding_checked != (state.ended, batch)
+                and self._referee.binding_rules()
+            ):
                 if state.ungraded:
                     return None
-                self._binding_checked = state.ended
+                self._binding_checked = (state.ended, batch)
                 remaining = state.running or any(p.runnable for p in state.stage_members())
                 if remaining and (lost := self._referee.lost_rule()):
                     return lost

@@ -46,6 +46,7 @@ class Progress:
     attempt: int = 0
     crashes: int = 0
     times_put_back: int = 0
+    times_regraded: int = 0
     began: float = 0.0  # when the attempt did, on the run's clock
     seconds: float = 0.0
     measures: Row = field(default_factory=dict)
@@ -68,7 +69,7 @@ class Progress:
 
     def begin_attempt(self, now: float) -> None:
         self.attempt += 1
-        self.began = now
+        self.began, self.labels = now, {}
         self.set_status("running")
         if self.saved_at is None:
             self.measures, self.steps, self.used = {}, [], []

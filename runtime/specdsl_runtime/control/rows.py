@@ -98,10 +98,11 @@ def rows_in_force(state: RunState) -> list[EpisodeRow]:
 
 def registered_rows(state: RunState) -> list[EpisodeRow]:
     """The registered plan's episodes, of which only those run under its design have results."""
-    if state.registered.design is state.plan.design:
+    omitted = state.registered_omitted
+    if state.registered.design is state.plan.design and len(omitted) == len(state.omitted):
         planned = [progress.episode for progress in state.episodes.values()]
     else:
-        planned = [e for e in planned_episodes(state.registered.design) if e.id not in state.omitted]
+        planned = [e for e in planned_episodes(state.registered.design) if e.id not in omitted]
     rows, imported = [], _imported_stages(state)
     for episode in planned:
         progress = state.known[episode.id]

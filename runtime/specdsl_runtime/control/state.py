@@ -47,7 +47,7 @@ class Pause:
     reason: str
 
 
-@dataclass
+@dataclass(eq=False)
 class OpenBatch:
     number: int
     queue: deque[Progress] = field(default_factory=deque)  # its head, if any, is runnable
@@ -79,10 +79,12 @@ class RunState:
 
         self.known: dict[str, Progress] = {}  # of every plan so far
         self.episodes: dict[str, Progress] = {}  # of the plan in force, in plan order
-        self.omitted: set[str] = set()
+        self.omitted: set[str] = set()  # by an `omit` that reads estimates
+        self.registered_omitted: set[str] = set()  # those of them that the registered design left out
         self.running: dict[str, Progress] = {}
         self.ended = 0
         self.streak: list[Progress] = []
+        self.judge_streak: list[tuple[Progress, list[str]]] = []  # with the judges whose calls failed
         self.judges: dict[str, Judge] = {}  # registered and amended, by fingerprint
         self.ungraded: dict[str, Progress] = {}
 
@@ -127,8 +129,21 @@ class RunState:
         return self.pause.reason if self.pause else ""
 
     @property
-    def has_data(self) -> bool:
+    def has_attempts(self) -> bool:
         return any(progress.attempt for progress in self.known.values())
+
+    @property
+    def has_results(self) -> bool:
+        """False while every attempt so far has failed without a reply, and waits to run again."""
+        replied = any(call.reply_at and call.purpose == "episode" for call in self.calls.values())
+        return replied or any(p.done or p.measures or p.steps or p.saved_at for p in self.known.values())
+
+    def start_over(self) -> None:
+        """For a plan that is registered before any result: all of its checks and gates are still to come."""
+        self.start_checked, self.stop_reason = False, None
+        self.stage_name = self.batch = self.checks.open = None
+        for decided in (self.gates, self.stages_done, self.omitted, self.registered_omitted):
+            decided.clear()
 
     def events_of(self, kind: str) -> list[Event]:
         return [event for event in self.events if event.type == kind]
@@ -175,7 +190,9 @@ class RunState:
                 old.dearest_episode,
                 old.dearest_call,
             )
-            new.stopped_by = old.stopped_by if old.budget == new.budget else None
+            new.stopped_by = (
+                old.stopped_by if old.budget == new.budget or new.budget.stage in self.stages_done else None
+            )
 
     def lay_out_stage(self) -> None:
         members = self.stage_members()

@@ -1,5 +1,6 @@
 """Replaces secrets and home paths, by value, with named placeholders that replay restores."""
 
+import json
 import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -25,6 +26,8 @@ class Scrubber:
             if len(value := value.strip()) >= _AS_WORD:
                 self._names[quote(value, safe="")] = f"[{name}:quoted{suffix}]"
                 self._names[repr(value)[1:-1]] = f"[{name}:escaped{suffix}]"
+                self._names[spell(value)[1:-1]] = f"[{name}:ascii{suffix}]"
+                self._names[json.dumps(value, ensure_ascii=False)[1:-1]] = f"[{name}:json{suffix}]"
                 self._names[value] = f"[{name}{suffix}]"
         patterns = {
             value: re.escape(value) if len(value) >= _ANYWHERE else rf"(?<!\w){re.escape(value)}(?!\w)"
@@ -66,12 +69,14 @@ class Scrubber:
 def _map_text(value: Any, change: Callable[[str], str]) -> Any:
     if isinstance(value, str):
         return change(value)
+    if type(value) is int and abs(value) >= 10 ** (_ANYWHERE - 1):
+        return value if (changed := change(str(value))) == str(value) else changed
     if isinstance(value, list | tuple):
         return [_map_text(item, change) for item in value]
     if isinstance(value, dict):
         # Short keys are our own or the spec's names, which a weak secret such as "role" must not garble.
         return {
-            change(key) if len(str(key)) > 2 * _ANYWHERE else key: _map_text(item, change)
+            change(key) if len(str(key)) >= _ANYWHERE else key: _map_text(item, change)
             for key, item in value.items()
         }
     return value

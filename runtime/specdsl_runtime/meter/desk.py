@@ -4,6 +4,7 @@ import asyncio
 from collections import defaultdict, deque
 from collections.abc import Callable, Mapping
 from dataclasses import asdict
+from itertools import pairwise
 from typing import Any
 
 from specdsl.analysis.layout import SCRIPTED, ModelSetup
@@ -55,6 +56,9 @@ class Desk:
         self._recorded: dict[str, deque[Call]] = defaultdict(deque)
         self._unanswered: set[str] = set()
         used = set(progress.used)
+        # Parallel branches have no one order, so there a request without a reply shows no mismatch.
+        answered = [call for call in progress.calls if call.purpose == purpose and call.reply_at]
+        self._in_order = purpose == "episode" and all(b.id > (a.reply_at or 0) for a, b in pairwise(answered))
         for call in progress.calls if replay else ():
             if call.purpose == purpose and call.reply_at is None:
                 self._unanswered.add(call.request_hash)
@@ -130,7 +134,7 @@ class Desk:
         if not self._recorded.get(outline.hash):
             # A call that never got its reply is no mismatch, and nor is running past the last recorded one.
             unused = any(self._recorded.values())
-            if unused and outline.hash not in self._unanswered and self._purpose == "episode":
+            if unused and outline.hash not in self._unanswered and self._in_order:
                 self._run.record("diverge", episode=self._progress.episode.id, attempt=self._progress.attempt)
                 self._recorded.clear()
             return None

@@ -1,6 +1,7 @@
 """Writes the database and the documents, and the manifest that lists them."""
 
 import hashlib
+import re
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -34,13 +35,17 @@ def publish(run: Run) -> RunRecord:
             _build(record, run.folder.database)
             # Until the close, a look may add to the journal without touching the documents.
             hashes["journal.jsonl"] = file_hash(run.folder.journal)
-        for stale in folder.glob("plots/*.svg"):
-            if stale.relative_to(folder).as_posix() not in documents:
-                stale.unlink()
+        for stale in _plots_listed(folder / MANIFEST) - documents.keys():
+            (folder / stale).unlink(missing_ok=True)
         for name, data in sorted(documents.items(), key=lambda item: item[0] == "analysis.json"):
             write_atomically(folder / name, data)
         write_atomically(folder / MANIFEST, manifest(hashes))
     return record
+
+
+def _plots_listed(path: Path) -> set[str]:
+    listed = path.read_text(errors="replace") if path.is_file() else ""
+    return set(re.findall(r"  (plots/[^/\n]+\.svg)$", listed, re.MULTILINE))
 
 
 def _build(record: RunRecord, path: Path) -> None:

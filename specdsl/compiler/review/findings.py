@@ -22,6 +22,8 @@ Code = Literal[
     "few-clusters",
     "no-family",
     "identical-arms",
+    "unread-factor",
+    "unknown-provider",
     "unsupported-parameter",
 ]
 

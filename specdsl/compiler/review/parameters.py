@@ -29,11 +29,21 @@ def check_parameters(sizes: Sizes) -> Iterator[Finding]:
     for episode in {(each.stage, each.arm, *each.levels.values()): each for each in sizes.episodes}.values():
         every = settings_for(plan.design, episode)
         for role in plan.design.models:
+            if _has_no_provider(every[role]) and (key := (role, every[role]["name"], "name")) not in seen:
+                seen.add(key)
+                message = f"LiteLLM cannot tell which provider serves `{key[1]}`, so every call would fail."
+                fix = f'Put the provider first. For an OpenAI-compatible server, write "openai/{key[1]}".'
+                yield Finding("unknown-provider", (role,), _place(plan, episode, role, "name"), message, fix)
             for parameter, message, fix in _objections(every[role]):
                 if (key := (role, every[role]["name"], parameter)) not in seen:
                     seen.add(key)
                     place = _place(plan, episode, role, parameter)
                     yield Finding("unsupported-parameter", (parameter, role), place, message, fix)
+
+
+def _has_no_provider(settings: Mapping[str, Any]) -> bool:
+    name = settings["name"]
+    return not (name == SCRIPTED or "/" in name or settings.get("custom_llm_provider") or bundled_row(name))
 
 
 def refused(settings: Mapping[str, Any]) -> set[str]:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from specdsl.compiler.context import Context
 from specdsl.compiler.review.arms import check_arms
 from specdsl.compiler.review.cost import check_cost
+from specdsl.compiler.review.factors import check_factors
 from specdsl.compiler.review.findings import Finding
 from specdsl.compiler.review.inference import check_absence_of_evidence, check_clusters, check_families
 from specdsl.compiler.review.outcomes import check_outcomes
@@ -36,6 +37,7 @@ def _findings(plan: Plan, files: Mapping[str, bytes]) -> Iterator[Finding]:
     sizes = Sizes(plan)
     yield from check_cost(sizes)
     yield from check_arms(plan, files)
+    yield from check_factors(plan)
     yield from check_parameters(sizes)
     yield from check_bars(sizes)
     yield from check_outcomes(sizes)

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping
 from typing import Any
 
+from specdsl.plan.blinding import shows_outcome
 from specdsl.plan.expressions import Expr, walk
 from specdsl.plan.rules import Timing
 from specdsl.plan.spelling import spell
@@ -162,10 +163,12 @@ def _alarm(record: RunRecord, event: Event, *, last: bool) -> list[Line]:
     effect = "was undefined, which pauses the run" if undefined else _ACTIONS[detail["action"]]
     # Without a verdict, values are given only where they explain why the run is not going on.
     explains = last and (undefined or detail["action"] in ("pause", "abort"))
-    if record.registered.results is None and not explains:
+    known = [(plan, plan.guards.get(detail["name"])) for plan in (record.registered.plan, record.plan)]
+    conditions = [(plan, guard.when) for plan, guard in known if guard]
+    blind = record.ended is None and (not conditions or any(shows_outcome(*each) for each in conditions))
+    if record.registered.results is None and (not explains or (blind and not undefined)):
         return [Code(detail["name"]), when, "held back", effect]
-    known = (plan.guards.get(detail["name"]) for plan in (record.registered.plan, record.plan))
-    nodes = [node for guard in known if guard for node in walk(guard.when)]
+    nodes = [node for _, condition in conditions for node in walk(condition)]
     seen: list[Line] = [
         (Code(one["expr"]), " is ", _reading(one, nodes)) for one in detail.get("observed") or ()
     ]
@@ -230,7 +233,7 @@ def _stamp(deviation: Deviation, ended: float | None) -> Facts:
         counted(deviation.looks, "look"),
     )
     late = ", after the run had closed and shown its results" if ended and deviation.time > ended else ""
-    early = "Made before any episode began, so it became the registered plan."
+    early = "Made before any episode had a result, so it became the registered plan."
     return Facts(
         [
             ("Reason", deviation.reason),

@@ -96,3 +96,17 @@ def test_a_key_that_was_cut_short_is_scrubbed_too():
     for text in (f"said {key[:22]}...", f"...{key[9:]} was refused"):
         assert scrubber.suspects(spell(text))
         assert "77e2b8" not in scrubber.scrub(text)
+
+
+@pytest.mark.parametrize(
+    ("secret", "holding"),
+    [
+        ("tenant_7f3a9c", lambda secret: {secret: 1}),
+        ("839201774411", lambda secret: {"id": int(secret)}),
+        ('pa"ss\\w\u00f6rd-123456', lambda secret: {"raw": json.dumps({"key": secret})}),
+    ],
+)
+def test_a_secret_is_found_as_a_name_a_number_or_nested_json(secret, holding):
+    scrubber = Scrubber({"KEY": secret})
+    assert scrubber.suspects(spell(holding(secret)))
+    assert secret[-6:] not in spell(scrubber.scrub(holding(secret)))

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from specdsl.report.record import Event
 from specdsl_runtime.control.state import RunState, require
-from specdsl_runtime.control.transitions import calls, episodes, sessions, stages
+from specdsl_runtime.control.transitions import amendments, calls, episodes, sessions, stages
 from specdsl_runtime.journal.chain import Record
 
 _CHAIN_KEYS = {"n", "prev", "over", "t", "type"}
@@ -70,7 +70,7 @@ _EVENTS: dict[str, Transition] = {
     "close": sessions.close,
     "abort": sessions.abort,
     "look": sessions.look,
-    "amend": sessions.amend,
+    "amend": amendments.amend,
     "gate": stages.gate,
     "stage_open": stages.open_stage,
     "stage_skip": stages.leave_stage,

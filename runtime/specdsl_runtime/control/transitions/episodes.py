@@ -108,8 +108,30 @@ def save(state: RunState, record: Record) -> None:
 def grade(state: RunState, record: Record) -> None:
     progress = state.ungraded.pop(record["episode"])
     progress.labels, progress.row = {**progress.labels, **record["labels"]}, None
+    if state.left_design and any(label is not None for label in record["labels"].values()):
+        progress.off_design = True
+    _note_judge(state, progress, record)
     if record.get("cut"):
         progress.set_status("cut", done=True)
     elif progress.status != "error":
         judged = [call.charged for call in progress.calls if call.purpose == "judge"]
         _note_cost(progress, reduce(Amount.plus, judged, progress.used_total))
+
+
+def _note_judge(state: RunState, progress: Progress, record: Record) -> None:
+    """A judge that is down must not leave a paid study ungraded for good."""
+    if not record.get("failed"):
+        state.judge_streak = state.judge_streak if progress.status == "error" else []
+        return
+    if progress.times_regraded < _MOST_PUT_BACKS:
+        state.judge_streak.append((progress, record["failed"]))
+    longest = state.plan.design.stage(progress.episode.stage).schedule.error_streak
+    if len(state.judge_streak) >= longest:
+        state.hold("judge", f"A judge's call failed {longest} times in a row. The last: {record['error']}")
+    if state.pause and state.pause.cause == "judge":
+        for ungraded, judges in state.judge_streak:
+            ungraded.times_regraded += 1
+            ungraded.labels = {mark: label for mark, label in ungraded.labels.items() if mark not in judges}
+            if ungraded.status in ENDED:
+                state.ungraded[ungraded.episode.id] = ungraded
+        state.judge_streak = []

@@ -1,5 +1,8 @@
 """Gates, stages, batches and the checks between them."""
 
+import json
+
+from specdsl.plan.blinding import shows_outcome
 from specdsl_runtime.control.state import OpenBatch, RunState, require
 from specdsl_runtime.journal.chain import Record
 
@@ -15,6 +18,8 @@ def open_stage(state: RunState, record: Record) -> None:
         require(state.gates.get(gate) == "pass", f"stage {stage.name} opens though {gate} has not passed")
     state.stage_name = stage.name
     state.omitted.update(record["omitted"])
+    if state.left_design is None:
+        state.registered_omitted.update(record["omitted"])
     for name in record["omitted"]:
         state.episodes.pop(name, None)
     state.checks.begin_stage()
@@ -33,7 +38,7 @@ def open_batch(state: RunState, record: Record) -> None:
     state.streak = []
     state.lay_out_batch()
     state.checks.begin_batch()
-    state.checks.begin("before_batch", (), state.elapsed)
+    state.checks.begin("before_batch", ())
 
 
 def close_batch(state: RunState, record: Record) -> None:
@@ -45,7 +50,7 @@ def close_batch(state: RunState, record: Record) -> None:
 
 def checkpoint(state: RunState, record: Record) -> None:
     require(state.checks.open is None, "a checkpoint begins inside another")
-    state.checks.begin(record["moment"], map(tuple, record["due"]), state.elapsed)
+    state.checks.begin(record["moment"], map(tuple, record["due"]))
     if record["moment"] == "after_batch" and state.batch:
         state.batch.phase = "closing"
 
@@ -53,7 +58,8 @@ def checkpoint(state: RunState, record: Record) -> None:
 def checked(state: RunState, record: Record) -> None:
     checkpoint = state.checks.open
     require(checkpoint and not checkpoint.holding and not state.checks.owed(), "a check was skipped")
-    state.checks.open, state.start_checked = None, True
+    state.checks.close(state.elapsed)
+    state.start_checked = True
     if state.batch and state.batch.phase == "opening":
         state.batch.phase = "running"
 
@@ -70,7 +76,12 @@ def probe(state: RunState, record: Record) -> None:
 def guard(state: RunState, record: Record) -> None:
     name, action = record["name"], record["action"] if record["state"] == "fired" else None
     state.checks.ran(("guard", name), holds=action == "pause" or record["state"] == "undefined")
-    seen = "; ".join(f"{found['expr']} is {found['value']}" for found in record["observed"])
+    blind = action == "pause" and shows_outcome(state.plan, state.plan.guards[name].when)
+    seen = (
+        ""
+        if blind
+        else "; ".join(f"{found['expr']} is {_brief(found['value'])}" for found in record["observed"])
+    )
     fired = f"Guard {name} fired: {seen}." if seen else f"Guard {name} fired."
     if record["state"] == "undefined":
         state.hold("guard", f"Guard {name} could not be decided: {record['reason']}")
@@ -82,6 +93,10 @@ def guard(state: RunState, record: Record) -> None:
         state.stop_reason = state.stop_reason or fired
     elif action == "invalidate" and state.batch:
         _strike(state, state.batch, registered=state.registered.guards.get(name) == state.plan.guards[name])
+
+
+def _brief(value: object) -> str:
+    return f"{value:.6g}" if isinstance(value, float) else json.dumps(value, ensure_ascii=False)
 
 
 def _strike(state: RunState, batch: OpenBatch, *, registered: bool) -> None:

@@ -1,0 +1,82 @@
+"""An amendment, and what it takes from the registered result."""
+
+import json
+
+from specdsl.plan.expressions import Reading, walk
+from specdsl.plan.model import Plan
+from specdsl.plan.rules import Guard
+from specdsl.report.record import Deviation
+from specdsl_runtime.control.checks import picked
+from specdsl_runtime.control.ledger import NANO
+from specdsl_runtime.control.progress import Progress
+from specdsl_runtime.control.state import RunState, require
+from specdsl_runtime.journal.chain import Record
+
+
+def amend(state: RunState, record: Record) -> None:
+    require(not state.live, "a live run is amended")
+    require(not state.closing or record["kind"] == "analysis", "a closed run's design is amended")
+    require(not (record["registers"] and state.has_results), "a plan is registered after the data")
+    before, state.plan, state.revision = state.plan, state.load_plan(record["plan"]), record
+    if record["registers"]:
+        state.registered, state.registration = state.plan, record
+        state.start_over()
+    state.left_design = (state.left_design or before) if record["off_design"] else None
+    deviate(state, record)
+    open_batch = state.batch_members()
+    stopped = [account.name for account in state.accounts.values() if account.stopped_by]
+    state.replan()
+    _distrust_unguarded(state, open_batch)
+    if any(name not in state.accounts or not state.accounts[name].stopped_by for name in stopped):
+        cut = [progress for progress in state.stage_members() if progress.status == "cut"]
+        state.put_back(p for p in cut if not any(account.stopped_by for account in p.accounts))
+
+
+def _distrust_unguarded(state: RunState, members: list[Progress]) -> None:
+    """The registered result cannot use episodes that a registered guard might have struck, and now cannot."""
+    staying = set(state.batch_members())
+    for name, guard in state.registered.guards.items():
+        if _still_has_a_say(guard) and picked(guard.timing, members):
+            intact = state.plan.guards.get(name) == guard and _same_probes(
+                guard, state.registered, state.plan
+            )
+            for progress in members:
+                if progress.done and not (intact and progress in staying):
+                    progress.registered_status = "invalid"
+
+
+def _still_has_a_say(guard: Guard) -> bool:
+    if "after_batch" in guard.timing.at:
+        return guard.then in ("invalidate", "abort")
+    return guard.then == "invalidate" and bool(guard.timing.every_episodes or guard.timing.every_seconds)
+
+
+def _same_probes(guard: Guard, old: Plan, new: Plan) -> bool:
+    probes = {node.probe for node in walk(guard.when) if isinstance(node, Reading)}
+    if any(old.probes[name] != new.probes.get(name) for name in probes):
+        return False
+    # A probe may import any pinned module that is not itself an episode's own entry or script.
+    commands = json.dumps([old.probes[name].argv for name in probes])
+    episodes = old.design.model_dump_json(exclude={"stages": {"__all__": {"tasks"}}})
+    return not probes or all(
+        new.files.get(path) == pin
+        for path, pin in old.files.items()
+        if pin.read_by == "design" and (path in commands or (path.endswith(".py") and path not in episodes))
+    )
+
+
+def deviate(state: RunState, record: Record) -> None:
+    state.deviations.append(
+        Deviation(
+            kind=record["kind"],
+            reason=record["reason"],
+            by=record["by"],
+            time=record["t"],
+            episodes_seen=state.ended,
+            cost_seen=state.settled.cost / NANO,
+            looks=state.looks,
+            changes=record["changes"],
+            plan_hash=state.revision["plan_hash"],
+            before_data=record.get("registers", False),
+        )
+    )
