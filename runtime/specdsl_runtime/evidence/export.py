@@ -16,10 +16,10 @@ from specdsl.report.record import RunRecord
 from specdsl.report.standing import versions
 from specdsl_runtime.evidence import archive, contents
 from specdsl_runtime.evidence.anchors import blobs_named
-from specdsl_runtime.evidence.verify import record_faults
+from specdsl_runtime.evidence.verify import read_run, record_faults
 from specdsl_runtime.journal.chain import TEXT, spell
 from specdsl_runtime.journal.folder import RunFolder
-from specdsl_runtime.run import Run
+from specdsl_runtime.run import Run, require_started
 from specdsl_runtime.secrets import secret_values
 from specdsl_runtime.store.outcomes import analysed
 from specdsl_runtime.store.publish import MANIFEST, file_hash, manifest
@@ -66,13 +66,13 @@ def export(folder: RunFolder, out: Path | None, *, transcripts: bool, keep_home_
 
 
 def _closed(folder: RunFolder) -> Run:
-    run = Run.read(folder, text_optional=contents.is_export(folder.path))
+    require_started(folder)
+    run = read_run(folder)
     if not run.state.closing:
         raise InputError(
             f"The run is {run.state.status}, and only a closed run can be exported.",
             "Finish it with `specdsl execute`, or retire it with `specdsl abort`.",
         )
-    run.check_against_documents()
     if faults := record_faults(run):
         raise IntegrityError("The run does not verify, so it was not exported:\n" + "\n".join(faults))
     return run

@@ -86,7 +86,6 @@ def _studies(root: Path) -> Iterator[tuple[Entry, RunRecord | None]]:
 
 def _run_entry(path: Path, place: str) -> tuple[Entry, RunRecord]:
     run = read_run(RunFolder(path))
-    run.check_against_documents()
     if faults := record_faults(run):
         raise IntegrityError(faults[0])
     record = analysed_as_stated(run)

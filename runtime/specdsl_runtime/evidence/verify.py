@@ -19,7 +19,7 @@ from specdsl_runtime.evidence.manifests import files_in, manifest_faults
 from specdsl_runtime.journal.chain import TEXT
 from specdsl_runtime.journal.folder import RunFolder
 from specdsl_runtime.meter import pricing
-from specdsl_runtime.run import Run
+from specdsl_runtime.run import Run, documented_head, lost_ending
 from specdsl_runtime.store.arrivals import check_arrivals
 from specdsl_runtime.store.publish import MANIFEST
 from specdsl_runtime.workspace import SpecError, Workspace
@@ -119,7 +119,9 @@ def _check_record(run: Run, findings: Findings, outside: Outside) -> None:
 def record_faults(run: Run) -> list[str]:
     """What is wrong with the journal, the blobs and the evidence, which no command can write again."""
     _check_record(run, findings := Findings(), Outside())
-    return [*_journal_faults(run), *findings.problems]
+    head = documented_head(run.folder)
+    lost = [lost_ending(head).message] if head and head not in run.heads else []
+    return [*_journal_faults(run), *lost, *findings.problems]
 
 
 def _verify_draft(workspace: Workspace, expect: str | None, findings: Findings) -> Findings:

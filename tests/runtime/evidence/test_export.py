@@ -192,7 +192,8 @@ def test_what_cannot_be_shared_is_refused(cli, made, tmp_path):
 
 def test_figures_that_need_code_are_taken_as_stated_and_say_so(cli, tmp_path):
     rest = """
-    estimate own { by = arm, value = python("stats.py:share"), interval = bootstrap(cluster = task) }
+    estimate own { by = arm, value = python("stats.py:share")
+                   interval = bootstrap(cluster = task, draws = 8) }
     estimate best { value = max(own.value) }
     claim good { require high = best.value > 60% }"""
     model = "def reply(messages): return 'ok' if ' 1 ' not in messages[0]['content'][:4] else 'no'"
