@@ -7,9 +7,10 @@ import inspect
 import sys
 import threading
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
+from itertools import combinations
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -22,12 +23,15 @@ _PREFIX = "_study_"  # for an entry file whose own name is taken, such as `rando
 
 
 @contextmanager
-def own_modules(kept: dict[str, ModuleType] | None = None) -> Iterator[None]:
+def own_modules(
+    kept: dict[str, ModuleType] | None = None, names: Collection[str] | None = None
+) -> Iterator[None]:
     """A scope for one study's modules, so that another's `helper.py` is never taken for its own.
 
-    What it imports is forgotten at the end, or put into `kept` for the next time.
+    What it imports is forgotten at the end, or put into `kept` for the next time. Giving the only `names`
+    that it could import spares a search of every module.
     """
-    outer = _take_local_modules()
+    outer = _take_local_modules(names)
     path, roots, loaded, bytecode = list(sys.path), list(_ROOTS), dict(_LOADED), sys.dont_write_bytecode
     sys.path[:] = [entry for entry in path if entry not in roots]
     sys.modules.update(kept or {})
@@ -38,7 +42,7 @@ def own_modules(kept: dict[str, ModuleType] | None = None) -> Iterator[None]:
     try:
         yield
     finally:
-        inner = _take_local_modules()
+        inner = _take_local_modules(names)
         if kept is not None:
             kept.update(inner)
         sys.modules.update(outer)
@@ -47,12 +51,12 @@ def own_modules(kept: dict[str, ModuleType] | None = None) -> Iterator[None]:
         _LOADED.update(loaded)
 
 
-def _take_local_modules() -> dict[str, ModuleType]:
-    names = [name for name, module in list(sys.modules.items()) if _ROOTS and _is_local(name, module)]
-    return {name: sys.modules.pop(name) for name in names}
+def _take_local_modules(names: Collection[str] | None) -> dict[str, ModuleType]:
+    candidates = list(sys.modules if names is None else names) if _ROOTS else []
+    return {name: sys.modules.pop(name) for name in candidates if _is_local(name, sys.modules.get(name))}
 
 
-def _is_local(name: str, module: ModuleType) -> bool:
+def _is_local(name: str, module: ModuleType | None) -> bool:
     spec = vars(module).get("__spec__") if isinstance(module, ModuleType) else None
     if spec is None or name.startswith("specdsl"):
         return False
@@ -68,16 +72,31 @@ class StoredCode:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._modules: dict[str, ModuleType] = {}
+        files = [path.relative_to(folder).with_suffix("").parts for path in folder.rglob("*.py")]
+        self._names = {
+            prefix + ".".join(parts[start:end])
+            for parts in files
+            for start, end in combinations(range(len(parts) + 1), 2)
+            for prefix in ("", _PREFIX)
+        }
 
     def load(self, entry: str) -> Callable[..., Any]:
         with own_modules(self._modules):
-            load_entry(entry, self._folder)
+            function, roots = load_entry(entry, self._folder), list(_ROOTS)
 
         def call(*arguments: Any) -> Any:
-            with own_modules(self._modules):
-                return load_entry(entry, self._folder)(*arguments)
+            with own_modules(self._modules, self._names | self._modules.keys()):
+                _add_roots(roots)
+                return function(*arguments)
 
         return call
+
+
+def _add_roots(roots: Iterable[str]) -> None:
+    for root in roots:
+        if root not in _ROOTS:
+            _ROOTS.append(root)
+            sys.path.insert(0, root)
 
 
 def load_entry(entry: str, folder: Path) -> Callable[..., Any]:
@@ -98,10 +117,7 @@ def load_entry(entry: str, folder: Path) -> Callable[..., Any]:
 
 def _load_file(folder: Path, relative: str) -> ModuleType:
     path = (folder / relative).resolve()
-    for root in map(str, (folder.resolve(), path.parent)):
-        if root not in _ROOTS:
-            _ROOTS.append(root)
-            sys.path.insert(0, root)
+    _add_roots(map(str, (folder.resolve(), path.parent)))
     importlib.invalidate_caches()
     for name in (path.stem, _PREFIX + path.stem):
         if getattr(sys.modules.get(name), "__file__", None) == str(path):

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, chdir
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -93,7 +93,8 @@ def conduct(run: Run, means: Means, watch: Watcher) -> None:
             await Owner(run, means, supply, watch).conduct()
 
     if not run.state.closing:
-        _run_to_end(session())
+        with chdir(Path.cwd()):
+            _run_to_end(session())
 
 
 def conclude(run: Run, workspace: Workspace) -> RunRecord:

@@ -63,13 +63,14 @@ class Jobs:
                 ending = await self._means.executor.run(order, desk)
             finally:
                 self.desks.pop((progress, "episode")).close()
-            if edited := self._pins.changed():
-                self._run.record("halt", cause="pin", reason=f"{edited} was edited during the run.")
-            if self._state.pause and self._state.pause.cause == "pin":
-                ending = Ending("interrupted")
-            self._end(progress, ending)
+            self._end(progress, ending if self._pins_hold() else Ending("interrupted"))
 
         return attempt()
+
+    def _pins_hold(self, *, at_once: bool = False) -> bool:
+        if edited := self._pins.changed(at_once=at_once):
+            self._run.record("halt", cause="pin", reason=f"{edited} was edited during the run.")
+        return not edited and not (self._state.pause and self._state.pause.cause == "pin")
 
     def _end(self, progress: Progress, ending: Ending) -> None:
         imposed = imposed_ending(self._state, progress)
@@ -100,7 +101,7 @@ class Jobs:
         probe, episode = self._state.plan.probes[decision.name], decision.progress.episode
         self._probing = probing = asyncio.ensure_future(run_probe(probe, episode, self._means.folder))
         await asyncio.wait([probing])
-        if not probing.cancelled():
+        if not probing.cancelled() and self._pins_hold(at_once=True):
             self._run.record("probe", **decision.fields, **probing.result())
 
     async def ping(self, decision: Ping) -> None:

@@ -4,9 +4,8 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 
-from specdsl.analysis.evaluate import episode_values
-
 from specdsl.analysis.data import EpisodeRow, RunData
+from specdsl.analysis.evaluate import episode_values
 from specdsl.plan.analysis import Judge
 from specdsl.plan.base import Cell
 from specdsl.plan.model import Plan

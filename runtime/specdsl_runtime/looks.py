@@ -22,20 +22,26 @@ def query(folder: RunFolder, sql: str) -> Answer:
     if _database_is_current(folder) and (stored := open_file(folder.database)):
         with stored:
             return select(stored, sql)
-    with connect(look(folder, sql)) as connection:
-        return select(connection, sql)
+    run = Run.read(folder, text_optional=True)
+    with connect(analysed(run)) as connection:
+        return select(connection, sql, before=lambda: _note_look(run, sql))
 
 
 def look(folder: RunFolder, what: str) -> RunRecord:
     """A run with its outcomes so far."""
     run = Run.read(folder, text_optional=True)
-    if not run.state.closing:
-        with writing():
-            folder.post({"type": "look", "query": Scrubber(secret_values(run.secret_names)).scrub(what)})
-        if not is_locked(folder.journal):
-            with suppress(RunInUse), Run.own(folder) as run:  # whoever owns a run empties its inbox
-                pass
+    _note_look(run, what)
     return analysed(run)
+
+
+def _note_look(run: Run, what: str) -> None:
+    if run.state.closing:
+        return
+    with writing():
+        run.folder.post({"type": "look", "query": Scrubber(secret_values(run.secret_names)).scrub(what)})
+    if not is_locked(run.folder.journal):
+        with suppress(RunInUse), Run.own(run.folder):
+            pass  # whoever owns a run empties its inbox
 
 
 def _database_is_current(folder: RunFolder) -> bool:

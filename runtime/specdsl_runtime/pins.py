@@ -62,9 +62,9 @@ class PinWatch:
         self._stamps: dict[str, tuple[int, int] | None] = {}
         self._next_look = 0.0
 
-    def changed(self) -> str | None:
+    def changed(self, *, at_once: bool) -> str | None:
         """Looks as often as it can while taking a hundredth of the time."""
-        if (began := time.monotonic()) < self._next_look:
+        if (began := time.monotonic()) < self._next_look and not at_once:
             return None
         for path, pinned in self._pins.items():
             stamp = _stamp(self._folder / path)

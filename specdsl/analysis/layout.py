@@ -56,6 +56,12 @@ def planned_episodes(design: Design) -> list[Episode]:
     return [episode for stage in design.stages for episode in stage_episodes(stage)]
 
 
+def acting_roles(plan: Plan) -> tuple[str, ...]:
+    """The roles that episodes call: all but those that only judge."""
+    judging = {judge.model for judge in plan.analysis.judges.values()}
+    return tuple(role for role in plan.design.models if role not in judging) or tuple(plan.design.models)
+
+
 def resolve(value: Any, episode: Episode) -> Any:
     """A setting with its deferred parts worked out for one episode."""
     if isinstance(value, list | tuple):

@@ -78,15 +78,15 @@ def fmt(
 
 
 def show(path: SpecOrRun, run_dir: RunDir = None, as_json: AsJson = False) -> None:
-    """Print the plan as a readable pre-registration, in Markdown."""
-    from specdsl.cli.plans import current_plan
+    """Print the plan as a pre-registration in Markdown: the registered plan, once a run has started."""
+    from specdsl.cli.plans import plan_to_show
     from specdsl.plan.canonical import plan_hash
     from specdsl.report.prose import render_preregistration
     from specdsl_runtime.workspace import Workspace
 
     with working(as_json):
-        plan = current_plan(Workspace.at(path, run_dir))
-        text = render_preregistration(plan)
+        plan, amendments = plan_to_show(Workspace.at(path, run_dir))
+        text = render_preregistration(plan, amendments)
     if as_json:
         print_json({"plan_hash": plan_hash(plan), "text": text})
     else:

@@ -36,11 +36,12 @@ def compile_workspace(workspace: Workspace, *, check: bool, update_prices: bool)
     return plan, compilation
 
 
-def current_plan(workspace: Workspace) -> Plan:
-    """What a spec says now, or what a run's folder registered."""
-    if workspace.spec is None:
-        return Run.read(workspace.run, text_optional=True).state.registered
-    return workspace.compile(workspace.written_plan())[0]
+def plan_to_show(workspace: Workspace) -> tuple[Plan, int]:
+    """A draft's plan; once a run has started, its registered plan and the number of later amendments."""
+    if not workspace.run.started:
+        return workspace.compile(workspace.written_plan())[0], 0
+    state = Run.read(workspace.run, text_optional=True).state
+    return state.registered, sum(event.n > state.registration["n"] for event in state.events_of("amend"))
 
 
 def warn(compilation: Compilation, spec: Path) -> None:

@@ -1,5 +1,6 @@
 """The commands that end in a verdict: execute and verdict."""
 
+import os
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
@@ -13,6 +14,10 @@ if TYPE_CHECKING:
     from specdsl_runtime.workspace import Workspace
 
 PAUSED, ABORTED, UNMET = 4, 5, 10
+_WAY_ON = {
+    "guard": "On resume the guard is checked again first. Mend its cause, or `amend` it, or `abort` the run.",
+    "pin": "Undo the edit, or record it with `specdsl amend`. Then run the same command to resume.",
+}
 
 
 def execute(
@@ -60,6 +65,7 @@ def execute(
     report(record, workspace, as_json)
     if record.status == "paused":
         cause = next(event.detail["cause"] for event in reversed(record.events) if event.type == "pause")
+        say(_WAY_ON.get(cause, "Run the same command to resume."), aside=True)
         raise typer.Exit({"interrupt": INTERRUPTED, "pin": 3}.get(cause, PAUSED))
     if record.status == "aborted":
         raise typer.Exit(ABORTED)
@@ -93,6 +99,9 @@ def report(record: "RunRecord", workspace: "Workspace", as_json: bool) -> None:
 
     say(terminal_summary(record).rstrip(), aside=as_json)
     if record.status != "running":
-        say(f"\nThe whole record: {workspace.run.path / 'RESULTS.md'} and RESULTS.html", aside=as_json)
+        say(
+            f"\nThe whole record: {os.path.relpath(workspace.run.path / 'RESULTS.md')} and RESULTS.html",
+            aside=as_json,
+        )
     if as_json:
         print_json(analysis_json(record))

@@ -187,7 +187,8 @@ def _unknown(
         return Problem("wrong-form", f"`{word}` is not written this way.", span, f"Write `{forms[word]}`.")
     if isinstance(item, Setting):
         hint = "A dotted override belongs in an `arm`, a `level` or a `stage`."
-        hint = hint if "." in word else did_you_mean(word, forms)
+        owned = f"An override names its owner, as in `environment.{word}` or `ROLE.{word}`."
+        hint = hint if "." in word else did_you_mean(word, forms, owned if place.startswith("`arm") else None)
         return Problem("unknown-setting", f"`{word}` is not a setting of {place}.", span, hint)
     return Problem(
         "unknown-item", f"`{word}` is not a kind of item in {place}.", span, did_you_mean(word, forms)

@@ -35,7 +35,10 @@ _ACTIONS = {
 }
 
 
-def render_preregistration(plan: Plan) -> str:
+def render_preregistration(plan: Plan, amendments: int = 0) -> str:
+    later = (
+        f"{amendments} since registration. They are not shown here: the verdict lists them under Deviations."
+    )
     study = plan.study
     facts: list[tuple[str, Line]] = [
         ("Study", study.name and Code(study.name)),
@@ -43,6 +46,7 @@ def render_preregistration(plan: Plan) -> str:
         ("Series", study.series),
         ("Plan hash", Code(plan_hash(plan))),
         ("Design hash", Code(design_hash(plan))),
+        ("Amendments", later if amendments else ""),
     ]
     context: dict[str, Any] = {
         "title": study.title or study.name,

@@ -47,7 +47,7 @@ class Deviation:
 
 @dataclass(frozen=True)
 class Event:
-    """A journal record that is not about one call or attempt. `docs/journal.md` lists the types."""
+    """A journal record that is not about one call or attempt. `docs/trust.md` lists the types."""
 
     n: int
     time: float

@@ -62,6 +62,8 @@ def _estimates(plan: Plan, results: Results) -> Iterator[str]:
             shown = [scales[name].show(figures.value)]
             shown += [scales[name].interval(figures)] if figures.lower is not None else []
             shown += [f"p = {scales[name].show(figures.p, 'p')}"] if figures.p is not None else []
+            if figures.p_adjusted is not None:
+                shown.append(f"adjusted p = {scales[name].show(figures.p_adjusted, 'p_adjusted')}")
             shown += [f"n = {formatting.number(figures.n)}", *filter(None, [figures.reason])]
             label = f"{name} ({formatting.group(result.by, figures.key)})" if result.by else name
             rows.append((label, "  ".join(shown)))

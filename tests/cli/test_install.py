@@ -60,3 +60,5 @@ def test_init_and_execute_work_when_installed(tmp_path, origin):
         (study / own / "__init__.py").write_text("raise ImportError('the wrong package')")
     run(venv / "bin" / "specdsl", "init", cwd=study)
     assert "supported" in run(venv / "bin" / "specdsl", "execute", "quickstart.prereg", cwd=study)
+    run(venv / "bin" / "specdsl", "export", "quickstart.prereg", "--out", tmp_path / "sent.tgz", cwd=study)
+    assert "archive" in run(venv / "bin" / "specdsl", "verify", "sent.tgz", cwd=tmp_path)

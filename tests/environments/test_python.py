@@ -71,3 +71,11 @@ def test_task_text_is_never_read_as_a_template_and_a_truncated_reply_finishes(cl
     assert cli.rows(path, "SELECT status, reply, truncated_calls FROM episodes") == [
         {"status": "finished", "reply": "cut sh", "truncated_calls": 1}
     ]
+
+
+def test_an_environment_may_change_the_working_folder(cli, tmp_path):
+    two_arms(
+        tmp_path, env="import os\ndef run(episode): return os.chdir(episode.workdir) or {'passed': True}"
+    )
+    assert counts(cli.ok("execute", "study.prereg", "--json")) == {"finished": 6}
+    assert (tmp_path / "study.run" / "RESULTS.md").exists()

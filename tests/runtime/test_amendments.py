@@ -57,6 +57,8 @@ def test_lowering_a_claims_bar_never_changes_the_registered_outcome(cli, tmp_pat
     assert (result.code, result.json["claims"]["good"]["outcome"]) == (10, "not_supported")
     assert result.json["amended"]["claims"]["good"]["outcome"] == "supported"
     assert "post hoc" in verdict_text(spec).lower()
+    shown = cli.ok("show", spec).out
+    assert ("70%" in shown, "40%" in shown, "1 since registration" in shown) == (True, False, True)
     cli.ok("execute", spec, "--require", "good=not_supported")
     cli.ok("verify", spec)
 
@@ -75,8 +77,10 @@ def test_no_amendment_opens_a_gated_stage(cli, tmp_path, old, new):
 
 
 def test_editing_code_that_an_estimate_reads_changes_only_the_amended_result(cli, tmp_path):
-    rest = 'estimate rate { value = python("stats.py:fn") }  claim good { require high = rate.value > 70% }'
-    stats = "import bonus\ndef fn(rows): return rows['passed'].mean() + bonus.POINTS"
+    rest = """estimate rate { value = python("stats.py:fn")
+      interval = bootstrap(cluster = task, draws = 500) }
+    claim good { require high = rate.value > 70% }"""
+    stats = "def fn(rows):\n    import bonus\n    return rows['passed'].mean() + bonus.POINTS"
     spec = two_arms(tmp_path, tasks=10, rest=rest, model=HALF, stats=stats, bonus="POINTS = 0.0")
     cli.ok("execute", spec)
     edit(tmp_path / "bonus.py", "0.0", "0.4")
@@ -105,6 +109,7 @@ def test_dropping_tasks_leaves_the_registered_claim_untestable(cli, tmp_path):
 def test_raising_a_cap_is_operational_only_before_a_look(cli, tmp_path, look, kind, n):
     spec = paused(cli, tmp_path, budget="budget { calls = 10 }")
     cli.ok("status", spec)
+    assert cli("sql", spec, "SELECT pased FROM episodes").code == 2
     if look:
         cli.rows(spec, "SELECT avg(passed::int) FROM episodes")
     edit(spec, "calls = 10", "calls = 100")
@@ -240,3 +245,24 @@ def test_raising_the_cap_of_a_stage_that_has_closed_hides_nothing(cli, tmp_path)
     edit(spec, "when = true", "when = false")
     amend(cli, spec)
     assert cli.ok("execute", spec, "--json").json["status"] == "stopped"
+
+
+def test_a_stage_that_opened_without_its_registered_omit_stays_out_of_the_registered_result(cli, tmp_path):
+    omit = ', omit = first.value > 0 and task in ["1", "3"]'
+    rest = f"""
+    stage pilot {{ tasks = [101] }}
+    stage full {{ tasks = 1..4{omit} }}
+    estimate first {{ from = pilot, value = mean(passed) }}
+    estimate rate {{ from = full, value = mean(passed) }}
+    guard hold {{ at = after_batch, where = stage == pilot, when = true, then = pause }}
+    """
+    spec = two_arms(tmp_path, rest=rest, model=HALF)
+    assert cli("execute", spec).code == 4
+    edit(spec, omit, "")
+    edit(spec, "after_batch, where = stage == pilot", "before_batch, where = stage == full")
+    amend(cli, spec)
+    assert cli("execute", spec).code == 4
+    edit(spec, "tasks = 1..4 }", f"tasks = 1..4{omit} }}")
+    edit(spec, "when = true", "when = false")
+    amend(cli, spec)
+    assert cli.ok("execute", spec, "--json").json["estimates"]["rate"]["n"] == 0

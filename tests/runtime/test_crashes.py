@@ -163,3 +163,24 @@ def test_a_torn_pause_still_resumes_after_a_look(cli, tmp_path):
     path.write_bytes(path.read_bytes()[:-20])
     cli.rows(spec, "SELECT 1")
     assert cli("execute", spec).code == 4
+
+
+def test_a_replayed_reply_keeps_its_time(cli, tmp_path):
+    flaky = CONVERSATION.replace("    return", "    assert SEEN.append(1) or len(SEEN) % 2 == 0\n    return")
+    slow = "import time\ndef reply(messages): return time.sleep(0.1) or 'ok'"
+    spec = two_arms(tmp_path, tasks=1, turns=3, env="SEEN = []\n" + flaky, model=slow)
+    cli.ok("execute", spec)
+    rows = cli.rows(spec, "SELECT attempts, duration FROM episodes")
+    assert [(row["attempts"], row["duration"] > 0.29) for row in rows] == [(2, True)] * 2
+
+
+def test_a_paid_episode_survives_a_kill_after_the_cap_has_stopped_the_run(cli, tmp_path):
+    env = "import asyncio, os\n" + CONVERSATION.replace(
+        "    return", "    await asyncio.sleep(int(os.environ.get('SCORING', 0)))\n    return"
+    )
+    spec = two_arms(tmp_path, tasks=1, env=env, budget="budget { calls = 1 }", schedule="concurrency = 2")
+    process = cli.start("execute", spec, env={"SCORING": 600})
+    wait_until(lambda: journal(spec, "cap"))
+    process.kill()
+    process.wait()
+    assert counts(cli.ok("execute", spec, "--json")) == {"finished": 1, "cut": 1}

@@ -45,6 +45,7 @@ def test_a_gate_decides_whether_the_grid_may_spend(cli, tmp_path, wins, outcome,
     spec = write(tmp_path, SWEEP.replace("WINS", wins), env=SWEEPER, model=MODEL)
     result = cli.ok("execute", spec, "--json").json
     assert (result["status"], result["gates"]["trigger"]["outcome"]) == ("complete", outcome)
+    assert ("Stage grid never opened" in verdict_text(spec)) == (not grid_calls)
     assert cli.rows(spec, "SELECT count(*) AS n FROM calls WHERE stage = 'grid'") == [{"n": grid_calls}]
 
 

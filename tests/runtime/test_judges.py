@@ -5,7 +5,7 @@ import pytest
 from specdsl_environments.episode import Reply
 from specdsl_runtime.judges import read_label
 from tests.support.provider import Fault, Provider
-from tests.support.study import SCRIPTED, counts, edit, write
+from tests.support.study import SCRIPTED, counts, edit, verdict_text, write
 
 SPEC = """
 tasks = file("tasks.csv")
@@ -19,6 +19,7 @@ judge grade {{ model = grader, sees = [task.question, reply], prompt = "Is it ri
 estimate all_rows {{ value = mean(grade == "good") }}
 estimate readable {{ where = known(grade), value = mean(grade == "good") }}
 estimate spent {{ value = sum(cost) }}
+estimate fees {{ value = sum(grader_cost) }}
 """
 AGENT = """
 import os
@@ -42,7 +43,8 @@ def test_a_judge_sees_only_what_is_listed_and_an_unreadable_grade_is_unknown(cli
         result = cli.ok("execute", study(tmp_path, provider), "--json").json
     estimates = result["estimates"]
     assert (estimates["all_rows"]["value"], estimates["readable"]["n"]) == (None, 3)
-    assert estimates["readable"]["value"] == pytest.approx(2 / 3)
+    assert (estimates["readable"]["value"], estimates["fees"]["value"]) == (pytest.approx(2 / 3), None)
+    assert "gave no label for 1 finished episode" in verdict_text(tmp_path / "study.prereg")
     assert all("an answer" in r.text and "hidden" not in json.dumps(r.body) for r in provider.requests)
     assert result["spend"]["cost"] == pytest.approx(estimates["spent"]["value"] + float(provider.bill))
 
@@ -72,6 +74,16 @@ def test_episodes_that_run_again_after_a_streak_are_graded(cli, tmp_path, concur
         assert cli.ok("execute", spec, "--json").json["estimates"]["readable"]["n"] == 20
 
 
+@pytest.mark.parametrize(("when", "graded"), [("count() > 0", 1), ('any(grade == "good")', 2)])
+def test_a_guard_runs_before_the_judge_spends_unless_it_reads_the_grade(cli, tmp_path, when, graded):
+    with Provider("good") as provider:
+        spec = study(tmp_path, provider)
+        edit(spec, "budget", f"guard hold {{ every = 2, when = {when}, then = pause }} budget")
+        for _ in range(2):
+            assert cli("execute", spec).code == 4
+        assert len(provider.requests) == graded
+
+
 def test_an_amended_grader_does_not_grade_the_registered_result(cli, tmp_path):
     with Provider("good", faults=[Fault(status=401)]) as provider:
         spec = study(tmp_path, provider)
@@ -80,6 +92,19 @@ def test_an_amended_grader_does_not_grade_the_registered_result(cli, tmp_path):
         cli.ok("amend", spec, "--reason", "Another grader.")
         result = cli.ok("execute", spec, "--json").json
     assert (result["estimates"]["readable"]["n"], result["amended"]["estimates"]["readable"]["n"]) == (0, 4)
+
+
+def test_an_amended_judge_leaves_the_registered_grades(cli, tmp_path):
+    with Provider("good") as provider:
+        spec = study(tmp_path, provider)
+        hold = "guard hold { every = 3, when = count(known(grade)) == 3, then = pause }"
+        edit(spec, "budget", f"{hold} budget")
+        assert cli("execute", spec).code == 4
+        edit(spec, hold, "")
+        edit(spec, "Is it right?", "Is it true?")
+        cli.ok("amend", spec, "--reason", "Another question.")
+        result = cli.ok("execute", spec, "--json").json
+    assert (result["estimates"]["readable"]["n"], result["amended"]["estimates"]["readable"]["n"]) == (3, 4)
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ import duckdb
 import pytest
 
 from tests.support.cli import wait_until
+from tests.support.evidence import rewrite_manifest
 from tests.support.study import ANALYSIS, CONVERSATION, edit, journal, run_folder, two_arms
 
 CLAIM = "claim good { require high = rate.value > 2 - 1.5 }"
@@ -23,12 +24,6 @@ def original(module_cli, tmp_path_factory):
 @pytest.fixture
 def spec(original, tmp_path):
     return shutil.copytree(original.parent, tmp_path / "moved") / original.name
-
-
-def rewrite_manifest(folder):
-    names = [line[66:] for line in (folder / "SHA256SUMS").read_text().splitlines()]
-    sums = [f"{hashlib.sha256((folder / name).read_bytes()).hexdigest()}  {name}\n" for name in names]
-    (folder / "SHA256SUMS").write_text("".join(sums))
 
 
 def test_a_moved_run_verifies_and_gives_the_same_documents_again(cli, spec):
@@ -153,3 +148,9 @@ def test_a_git_pin_must_be_at_its_commit_and_clean(cli, tmp_path):
     assert cli("execute", spec).code == 3
     git("checkout", "HEAD~")
     cli.ok("execute", spec)
+
+
+def test_a_reading_from_an_edited_probe_is_not_recorded(cli, tmp_path):
+    probe = "open(__file__, 'a').write('# edited')\nprint({})\n"
+    spec = two_arms(tmp_path, rest='probe p { argv = ["python", "p.py"], at = after_batch }', p=probe)
+    assert (cli("execute", spec).code, journal(spec, "probe")) == (3, [])

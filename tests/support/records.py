@@ -2,9 +2,8 @@
 
 from dataclasses import replace
 
-from specdsl.analysis.evaluate import analyse
-
 from specdsl.analysis.data import EpisodeRow, RunData
+from specdsl.analysis.evaluate import analyse
 from specdsl.analysis.layout import planned_episodes
 from specdsl.compiler.pipeline import compile_spec
 from specdsl.plan.canonical import design_hash, digest, plan_hash

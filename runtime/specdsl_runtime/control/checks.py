@@ -91,7 +91,7 @@ class Checks:
         return bool(period) and elapsed // period > self._last_time.get(check, 0) // period
 
     def seconds_to_next(self, elapsed: float) -> float:
-        periods = [float(self._timings[check].every_seconds or 0) for check in self._watched]
+        periods = [float(self._timings[check].every_seconds or 0) for check in self._watched if not self.open]
         return min((period - elapsed % period for period in periods if period), default=float("inf"))
 
     def begin(self, moment: str, due: Iterable[Check]) -> None:

@@ -11,8 +11,9 @@ from typing import Any
 
 from specdsl.analysis.layout import SCRIPTED, settings_for
 from specdsl.plan.canonical import digest
+from specdsl.plan.expressions import Column, Result, walk
 from specdsl_runtime.control.admission import CallQueue, may_start
-from specdsl_runtime.control.checks import picked
+from specdsl_runtime.control.checks import Check, picked
 from specdsl_runtime.control.decisions import (
     Decision,
     Ending,
@@ -61,8 +62,8 @@ class Machine:
         return (
             self._time_cap()
             or self._interrupt()
-            or self._grade()
             or self._check()
+            or self._grade()
             or self._calls.next(lambda waiter: refusal(self.state, waiter))
             or self._steer()
         )
@@ -94,6 +95,8 @@ class Machine:
         state = self.state
         if not state.ungraded or state.pause or state.abort_reason:
             return None
+        if state.checks.open and not self._waits_for_grades(state.checks.owed()):
+            return None
         stage = state.stage if state.stage_name else state.plan.design.stages[-1]
         if len(self._grading) >= stage.schedule.concurrency:
             return None
@@ -115,11 +118,22 @@ class Machine:
         (kind, name), batch = owed[0], state.batch
         place = {"moment": checkpoint.moment, "stage": state.stage_name, "batch": batch and batch.number}
         if kind == "guard":
-            return None if state.ungraded else self._referee.guard(name, place)
+            return None if self._waits_for_grades(owed) else self._referee.guard(name, place)
         members = state.batch_members() or list(state.episodes.values())
         chosen = picked(state.plan.probes[name].timing, members) or members
         self._checking = RunProbe(name, chosen[0], {"name": name, **place})
         return self._checking
+
+    def _waits_for_grades(self, owed: list[Check]) -> bool:
+        """Checks come before any spending, unless the next one reads what a judge has yet to say."""
+        state = self.state
+        if not (state.ungraded and owed and owed[0][0] == "guard"):
+            return False
+        plans = (state.registered, state.plan)
+        read = [state.plan.guards[owed[0][1]].when, *filter(None, (p.analysis.missing.valid for p in plans))]
+        judged = {name for plan in plans for name in plan.analysis.judges}
+        nodes = (node for expr in read for node in walk(expr))
+        return any(isinstance(n, Result) or (isinstance(n, Column) and n.name in judged) for n in nodes)
 
     def _steer(self) -> Decision | None:
         state = self.state

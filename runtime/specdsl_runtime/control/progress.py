@@ -49,6 +49,7 @@ class Progress:
     times_regraded: int = 0
     began: float = 0.0  # when the attempt did, on the run's clock
     seconds: float = 0.0
+    replayed_until: float = 0.0  # when the last of the replies replayed to this attempt first came
     measures: Row = field(default_factory=dict)
     steps: list[Row] = field(default_factory=list)
     calls: list[Call] = field(default_factory=list)  # all that were charged to it
@@ -69,7 +70,7 @@ class Progress:
 
     def begin_attempt(self, now: float) -> None:
         self.attempt += 1
-        self.began, self.labels = now, {}
+        self.began, self.replayed_until, self.labels = now, 0.0, {}
         self.set_status("running")
         if self.saved_at is None:
             self.measures, self.steps, self.used = {}, [], []
@@ -82,5 +83,8 @@ class Progress:
 
     @property
     def runnable(self) -> bool:
-        waiting = self.status == "not_run" and not self.done
-        return waiting and not any(account.stopped_by for account in self.accounts)
+        if self.status != "not_run" or self.done:
+            return False
+        stops = {account.stopped_by for account in self.accounts if account.stopped_by}
+        # Its recorded replies may be all that an interrupted episode needs. If not, its next call cuts it.
+        return not stops or (bool(self.used) and "time" not in stops)

@@ -39,7 +39,7 @@ class Referee:
             if gate not in state.gates:
                 return self._gate(gate)
             if state.gates[gate] != "pass":
-                reason = f"Gate {gate} is {state.gates[gate]}."
+                reason = f"The outcome of gate {gate} is {state.gates[gate]}."
                 return Write("stage_skip", {"stage": stage.name, "reason": reason})
         omitted: list[str] | None = []
         if sized_by_estimates(stage):

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import cache
 
 from specdsl.analysis.data import EpisodeRow, Row
-from specdsl.analysis.layout import planned_episodes
+from specdsl.analysis.layout import acting_roles, planned_episodes
 from specdsl.plan.base import Cell
 from specdsl.plan.episodes import CALL_COLUMNS, USAGE_COLUMNS
 from specdsl.plan.model import Plan
@@ -64,7 +64,7 @@ def _by_role(role: str, column: str) -> str:
 def _row(state: RunState, progress: Progress, imported: set[str]) -> EpisodeRow:
     if progress.row is None:
         ran = progress.attempt and progress.episode.stage not in imported
-        roles = state.registered.design.models | state.plan.design.models
+        roles = dict.fromkeys([*acting_roles(state.registered), *acting_roles(state.plan)])
         values = {**_metered(roles, progress), **progress.measures} if ran else progress.measures
         calls = [call_columns(call) for call in progress.used]
         progress.row = EpisodeRow(progress.episode, progress.status, values, calls, tuple(progress.steps))

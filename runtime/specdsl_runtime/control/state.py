@@ -81,6 +81,7 @@ class RunState:
         self.episodes: dict[str, Progress] = {}  # of the plan in force, in plan order
         self.omitted: set[str] = set()  # by an `omit` that reads estimates
         self.registered_omitted: set[str] = set()  # those of them that the registered design left out
+        self.sized_off_design: set[str] = set()  # stages whose registered `omit` never had its say
         self.running: dict[str, Progress] = {}
         self.ended = 0
         self.streak: list[Progress] = []

@@ -8,7 +8,7 @@ from importlib.metadata import entry_points
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from specdsl.analysis.layout import Setup, setup_for
+from specdsl.analysis.layout import Setup, acting_roles, setup_for
 from specdsl.errors import InputError
 from specdsl.plan.base import Type
 from specdsl.plan.design import Schedule
@@ -68,7 +68,7 @@ def order_for(run: "Run", progress: Progress, folder: Path) -> Order:
         setup=setup,
         schedule=plan.design.stage(episode.stage).schedule,
         measures=_owed_measures(plan, setup.kind),
-        roles=_acting_roles(plan),
+        roles=acting_roles(plan),
         saved=stored and run.scrubber.restore(stored["saved"]),
         folder=folder,
         run_folder=run.folder.path.absolute(),
@@ -83,8 +83,3 @@ def _owed_measures(plan: Plan, kind: str) -> dict[str, Type]:
         return declaration(kind).measures
     others = {name for stage in plan.design.stages for name in declaration(stage.environment.kind).measures}
     return {name: unit for name, unit in plan.design.measures.items() if name not in others}
-
-
-def _acting_roles(plan: Plan) -> tuple[str, ...]:
-    judging = {judge.model for judge in plan.analysis.judges.values()}
-    return tuple(role for role in plan.design.models if role not in judging) or tuple(plan.design.models)

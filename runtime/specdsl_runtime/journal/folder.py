@@ -31,6 +31,10 @@ def write_atomically(path: Path, data: bytes) -> None:
 class RunFolder:
     path: Path
 
+    def __post_init__(self) -> None:
+        # An environment may change the working folder under a live run.
+        object.__setattr__(self, "path", self.path.absolute())
+
     @property
     def journal(self) -> Path:
         return self.path / "journal.jsonl"

@@ -1,7 +1,6 @@
 """Analyses a run: its registered plan, and its amended one if that differs."""
 
 from specdsl.analysis.evaluate import analyse
-
 from specdsl.report.record import RunRecord, Version
 from specdsl_runtime.control.rows import registered_rows, rows_in_force
 from specdsl_runtime.run import Run

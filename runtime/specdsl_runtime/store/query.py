@@ -1,6 +1,7 @@
 """One read-only SQL query, with plain values for its answer."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
@@ -12,6 +13,10 @@ from specdsl_runtime.store.database import SETTINGS
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
+_HINT = (
+    'DESCRIBE episodes lists the columns. Quote a task field, as "task.tier", and average a bool as x::int.'
+)
+
 
 @dataclass(frozen=True)
 class Answer:
@@ -22,7 +27,8 @@ class Answer:
         return [dict(zip(self.columns, row, strict=True)) for row in self.rows]
 
 
-def select(connection: "DuckDBPyConnection", query: str) -> Answer:
+def select(connection: "DuckDBPyConnection", query: str, before: Callable[[], None] = lambda: None) -> Answer:
+    """`before` is called once the query's names have been found, and before it reads a row."""
     import duckdb
 
     try:
@@ -32,12 +38,13 @@ def select(connection: "DuckDBPyConnection", query: str) -> Answer:
             raise InputError(
                 "Only one query that reads can run here.", "Start it with SELECT, FROM or DESCRIBE."
             )
+        if statements[0].type == duckdb.StatementType.SELECT:
+            connection.sql(query)  # binds it, and runs nothing
+        before()
         cursor = connection.execute(query)
         rows = [[_plain(value) for value in row] for row in cursor.fetchall()]
     except duckdb.Error as error:
-        raise InputError(
-            f"The query failed: {error}", "`SHOW TABLES` and `DESCRIBE episodes` list the names."
-        ) from None
+        raise InputError(f"The query failed: {error}", _HINT) from None
     columns: list[str] = []
     for name, *_ in cursor.description:
         while name in columns:

@@ -5,7 +5,6 @@ from operator import attrgetter
 from typing import Any
 
 from specdsl.analysis.evaluate import episode_values
-
 from specdsl.plan import expressions
 from specdsl.plan.analysis import Treatment
 from specdsl.plan.base import Cell

@@ -21,6 +21,7 @@ Code = Literal[
     "absence-of-evidence",
     "few-clusters",
     "no-family",
+    "unadjusted-p",
     "identical-arms",
     "unread-factor",
     "unknown-provider",

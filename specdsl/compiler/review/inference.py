@@ -90,6 +90,23 @@ def check_families(sizes: Sizes) -> Iterator[Finding]:
         yield _no_family(sizes, readers, list(estimates), total)
 
 
+def check_adjusted(sizes: Sizes) -> Iterator[Finding]:
+    families = sizes.plan.analysis.families
+    homes = {member: name for name, family in families.items() for member in family.members}
+    read = (
+        node for owner in rules_of(sizes.plan) for *_, expr in criteria(owner.rule) for node in walk(expr)
+    )
+    adjusted = {node.estimate for node in read if isinstance(node, Result) and node.field == "p_adjusted"}
+    for owner in rules_of(sizes.plan):
+        for kind, name, expr in criteria(owner.rule):
+            for member in {bar.result.estimate: None for bar in _raw_tests(expr) if bar.result}:
+                if member in homes and member not in adjusted:
+                    message = (
+                        f"`{name}` reads `{member}.p`, so the family `{homes[member]}` does not protect it."
+                    )
+                    yield owner.finding("unadjusted-p", kind, name, message, f"Read `{member}.p_adjusted`.")
+
+
 def _needs_data(bar: Bar) -> bool:
     assert bar.result is not None
     return bar.is_floor if bar.result.field == "lower" else bar.is_ceiling and bar.result.field == "upper"

@@ -7,7 +7,12 @@ from specdsl.compiler.review.arms import check_arms
 from specdsl.compiler.review.cost import check_cost
 from specdsl.compiler.review.factors import check_factors
 from specdsl.compiler.review.findings import Finding
-from specdsl.compiler.review.inference import check_absence_of_evidence, check_clusters, check_families
+from specdsl.compiler.review.inference import (
+    check_absence_of_evidence,
+    check_adjusted,
+    check_clusters,
+    check_families,
+)
 from specdsl.compiler.review.outcomes import check_outcomes
 from specdsl.compiler.review.parameters import check_parameters
 from specdsl.compiler.review.reach import check_bars
@@ -44,3 +49,4 @@ def _findings(plan: Plan, files: Mapping[str, bytes]) -> Iterator[Finding]:
     yield from check_absence_of_evidence(sizes)
     yield from check_clusters(sizes)
     yield from check_families(sizes)
+    yield from check_adjusted(sizes)

@@ -56,6 +56,8 @@ def mishaps(record: RunRecord) -> list[Part]:
         ]
         columns, rest = ["Cause", "Episodes", "By arm", "First"], "The attempts table has them all."
         parts += [Heading("Errors by cause"), grid(columns, rows, total=len(by_cause), rest=rest)]
+    if unread := _unknown_grades(record):
+        parts += [Heading("Unknown grades"), Bullets(unread)]
     notes = _interruptions(record, arms)
     return parts + ([Heading("Retries and truncation"), Bullets(notes)] if notes else [])
 
@@ -84,6 +86,22 @@ def spend_sentence(record: RunRecord) -> str:
 
 def _tallied(names: Sequence[str]) -> str:
     return formatting.series([f"{name} {number(count)}" for name, count in sorted(Counter(names).items())])
+
+
+def _unknown_grades(record: RunRecord) -> list[Line]:
+    finished = [row for row in record.data.episodes if row.status == "finished"] if record.ended else []
+    notes: list[Line] = []
+    for name, judge in record.plan.analysis.judges.items():
+        if arms := [row.episode.arm for row in finished if row.values.get(name) is None]:
+            failed = [
+                c.error for c in record.calls if c.purpose == "judge" and c.role == judge.model and c.error
+            ]
+            cause = (
+                f" {counted(len(failed), 'call')} to it failed, the last with: {failed[-1]}" if failed else ""
+            )
+            among = f" gave no label for {counted(len(arms), 'finished episode')} ({_tallied(arms)})."
+            notes.append((Code(name), among + cause))
+    return notes
 
 
 def _interruptions(record: RunRecord, arms: dict[str, str]) -> list[Line]:

@@ -19,7 +19,7 @@ class Notice:
 
 
 def notices(record: RunRecord) -> list[Notice]:
-    found = [*_status(record), *_origin(record), *_amendments(record)]
+    found = [*_status(record), *_unopened(record), *_origin(record), *_amendments(record)]
     return found + ([Notice("Successor", line, "neutral")] if (line := follows(record)) else [])
 
 
@@ -46,6 +46,12 @@ def _status(record: RunRecord) -> list[Notice]:
                 Notice("Stopped early", message(f"{reason}Episodes that did not finish are not filled in."))
             ]
     return []
+
+
+def _unopened(record: RunRecord) -> list[Notice]:
+    skipped = events(record, "stage_skip") if record.registered.results else []
+    lines = (f"Stage {event.detail['stage']} never opened. {event.detail['reason']}" for event in skipped)
+    return [Notice("Not run", message(line)) for line in lines]
 
 
 def _origin(record: RunRecord) -> list[Notice]:

@@ -73,5 +73,9 @@ def fault(state: RunState, record: Record) -> None:
 
 
 def replay(state: RunState, record: Record) -> None:
+    """A replayed reply brings its time with it, or a crash would make an episode look fast."""
     call = state.calls[record["call"]]
-    call.progress.use(call)
+    progress, landed = call.progress, call.time + (call.duration or 0) * state.start["clock_speed"]
+    progress.use(call)
+    progress.seconds += max(0.0, landed - max(call.time, progress.replayed_until))
+    progress.replayed_until = max(progress.replayed_until, landed)

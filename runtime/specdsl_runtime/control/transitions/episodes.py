@@ -5,7 +5,7 @@ from functools import reduce
 from specdsl.report.record import AttemptRecord
 from specdsl_runtime.control.ledger import NOTHING, Amount
 from specdsl_runtime.control.progress import ENDED, Progress
-from specdsl_runtime.control.state import RunState, require
+from specdsl_runtime.control.state import RunState, fingerprint, require
 from specdsl_runtime.journal.chain import Record
 
 # An episode that keeps failing is let through in the end, or it would hold the run for ever.
@@ -22,7 +22,8 @@ def attempt(state: RunState, record: Record) -> None:
     progress.begin_attempt(state.time)
     if resumed_at is not None and state.stage.environment.calendar_time:
         progress.seconds += state.time - resumed_at
-    progress.off_design = state.left_design is not None or (progress.off_design and resumed_at is not None)
+    amended = state.left_design is not None or state.stage_name in state.sized_off_design
+    progress.off_design = amended or (progress.off_design and resumed_at is not None)
     state.running[progress.episode.id] = progress
     batch.admitted = max(batch.admitted, progress.rank)
     for account in progress.accounts:
@@ -108,7 +109,8 @@ def save(state: RunState, record: Record) -> None:
 def grade(state: RunState, record: Record) -> None:
     progress = state.ungraded.pop(record["episode"])
     progress.labels, progress.row = {**progress.labels, **record["labels"]}, None
-    if state.left_design and any(label is not None for label in record["labels"].values()):
+    registered = map(fingerprint, state.registered.analysis.judges.values())
+    if state.left_design and any(record["labels"].get(mark) is not None for mark in registered):
         progress.off_design = True
     _note_judge(state, progress, record)
     if record.get("cut"):

@@ -2,6 +2,7 @@
 
 import json
 
+from specdsl.analysis.layout import sized_by_estimates
 from specdsl.plan.blinding import shows_outcome
 from specdsl_runtime.control.state import OpenBatch, RunState, require
 from specdsl_runtime.journal.chain import Record
@@ -20,6 +21,8 @@ def open_stage(state: RunState, record: Record) -> None:
     state.omitted.update(record["omitted"])
     if state.left_design is None:
         state.registered_omitted.update(record["omitted"])
+    elif any(old.name == stage.name and sized_by_estimates(old) for old in state.registered.design.stages):
+        state.sized_off_design.add(stage.name)
     for name in record["omitted"]:
         state.episodes.pop(name, None)
     state.checks.begin_stage()
