@@ -8,7 +8,7 @@ async def run(episode: Episode) -> Measures:
         from specdsl_environments.box.life import live
     except ImportError as error:
         raise EpisodeFailed(
-            f"agent_box needs version 2 of the MCP SDK ({error}); run: pip install 'specdsl[mcp]'",
+            f"agent_box needs version 2 of the MCP SDK ({error}); install specdsl with its `mcp` extra",
             retry=False,
         ) from error
     await live(episode)

@@ -55,7 +55,8 @@ class Where:
                 raise InputError(f"--scheduler is {self.scheduler!r}.", "Write it as tcp://HOST:PORT.")
         if importlib.util.find_spec("distributed") is None:
             raise InputError(
-                "Workers need Dask, which is not installed.", 'Run `pip install "specdsl[dask]"`.'
+                "Workers need Dask, which is not installed.",
+                'In a clone of specdsl, run `pip install ".[dask]"`.',
             )
 
 

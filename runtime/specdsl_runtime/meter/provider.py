@@ -139,6 +139,7 @@ def _is_keyless_server(name: str, arguments: Mapping[str, Any]) -> bool:
 def _litellm() -> Any:
     os.environ.update(_SWITCHES)
     import litellm
+    from litellm.litellm_core_utils.litellm_logging import Logging
     from litellm.llms.custom_httpx.aiohttp_transport import LiteLLMAiohttpTransport
 
     gc.freeze()  # otherwise every full collection walks all that LiteLLM loaded
@@ -150,7 +151,14 @@ def _litellm() -> Any:
     warnings.filterwarnings("ignore", message="Pydantic serializer warnings|Items? .* on TypedDict class")
     warnings.filterwarnings("ignore", module="litellm")
     LiteLLMAiohttpTransport.handle_async_request = _watched(LiteLLMAiohttpTransport.handle_async_request)
+    if price := getattr(Logging, "response_cost_calculator", None):
+        Logging.response_cost_calculator = _unpriced(price)
     return litellm
+
+
+def _unpriced(price: Callable[..., Any]) -> Callable[..., Any]:
+    """LiteLLM's own pricing is a quarter of a call's CPU, and the plan's prices are the ones that count."""
+    return lambda *given, **named: price(*given, **named) if _EXCHANGE.get() is None else None
 
 
 def _watched(handle: Callable[..., Any]) -> Callable[..., Any]:

@@ -22,7 +22,7 @@ from specdsl.plan.analysis import Interval
 from specdsl.plan.expressions import Aggregate, Expr, Key, children, walk
 
 _CHUNK = 100_000  # copied rows in hand at once
-_WEIGHTS = 25_000  # and weights: few enough to stay in cache, and for BLAS to start no threads
+_WEIGHTS = 50_000  # and weights: few enough to stay in cache, and for BLAS to start no threads
 _REMEMBERED = 2_000_000  # the most weights that are kept for the next estimate or simulation
 
 
@@ -148,10 +148,15 @@ def _weighted(value: Expr, tops: Sequence[Aggregate], once: Scope, weights: Iter
     columns = [column for node in tops for column in _cluster_totals(node, once, count)]
     # Each part sums exactly under whole-number weights, so no BLAS kernel or thread count can move a digit.
     parts = [exact_parts(column, count) for column in columns]
-    matrix = np.column_stack([np.zeros(count), *(part for column in parts for part in reversed(column))])
-    sums = iter(np.concatenate([chunk @ matrix for chunk in weights]).T)
-    zero = next(sums)
-    drawn = iter([sum((next(sums) for _ in column), zero) for column in parts])
+    varying = [part for column in parts for part in reversed(column) if np.ptp(part)]
+    matrix = np.column_stack(varying) if varying else np.zeros((count, 0))
+    products = np.concatenate([chunk @ matrix for chunk in weights])
+    zero, sums = np.zeros(len(products)), iter(products.T)
+    # Every draw holds `count` clusters, so a part that is the same in all of them needs no weights.
+    drawn = (
+        sum((next(sums) if np.ptp(part) else part[0] * count for part in reversed(column)), zero)
+        for column in parts
+    )
 
     scope = replace(once, groups=once.groups.take(np.zeros(len(zero), dtype=np.intp)))
     for node in tops:

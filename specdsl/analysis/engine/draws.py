@@ -5,7 +5,10 @@ while that is n or more. numpy's twister gives the same words from the same stat
 """
 
 import random
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,38 +17,62 @@ from specdsl.analysis.engine.values import Ints
 
 Words = NDArray[np.uint32]
 
+_BLOCK = 1 << 17  # the most words
+_AHEAD = 2  # blocks
+
+
+def _blocks(seed: int, expected: int) -> Iterator[Words]:
+    """The twister's words. Making them is half the work, so a thread makes the expected ones ahead."""
+    *key, position = random.Random(seed).getstate()[1]
+    twister = np.random.MT19937(0)
+    twister.state = {
+        "bit_generator": "MT19937",
+        "state": {"key": np.array(key, dtype=np.uint32), "pos": position},
+    }
+    make: Callable[[int], Words] = partial(np.random.Generator(twister).integers, 0, 2**32, dtype=np.uint32)
+    if expected > 2 * _BLOCK:
+        size = min(_BLOCK, expected // 20)
+        with ThreadPoolExecutor(1) as thread:
+            coming: deque[Future[Words]] = deque()
+            for _ in range(expected // size):
+                coming.append(thread.submit(make, size))
+                if len(coming) > _AHEAD:
+                    yield coming.popleft().result()
+            yield from (block.result() for block in coming)
+    while True:
+        yield make(min(expected, _BLOCK // 4) + 64)
+
+
+def _words_for(sizes: Sequence[int], draws: int) -> int:
+    """How many words these draws take, on average."""
+    return draws * sum(1 << n.bit_length() for n in sizes)
+
 
 class _Stream:
-    def __init__(self, seed: int) -> None:
-        *key, position = random.Random(seed).getstate()[1]
-        twister = np.random.MT19937()
-        twister.state = {
-            "bit_generator": "MT19937",
-            "state": {"key": np.array(key, dtype=np.uint32), "pos": position},
-        }
-        self._generator = np.random.Generator(twister)
+    def __init__(self, blocks: Iterator[Words]) -> None:
+        self._blocks = blocks
         self.words: Words = np.zeros(0, dtype=np.uint32)  # drawn from the twister, and not yet used
 
     def extend(self, size: int) -> None:
-        fresh = self._generator.integers(2**32, size=max(size, 64), dtype=np.uint32)
-        self.words = np.concatenate([self.words, fresh])
-
-    def accepted(self, n: int) -> Ints:
-        return np.flatnonzero(self.words < np.uint32(n << _shift(n)))
+        parts = [self.words]
+        while sum(map(len, parts)) < size:
+            parts.append(next(self._blocks))
+        self.words = np.concatenate(parts) if len(parts) > 1 else self.words
 
     def take(self, sizes: Sequence[int], draws: int) -> Ints:
-        wanted = int(1.02 * draws * sum(2 ** n.bit_length() for n in sizes))
-        self.extend(wanted - len(self.words))
-        while (places := self._places(sizes, draws)) is None:
-            self.extend(len(self.words) // 4)
-        shifts = np.repeat(np.array([_shift(n) for n in sizes], dtype=np.uint32), sizes)
-        values = (self.words.take(places) >> shifts).astype(np.intp)
+        wanted = int(1.02 * _words_for(sizes, draws))
+        self.extend(wanted)
+        while (places := self._places(self.words[:wanted], sizes, draws)) is None:
+            self.extend(wanted := wanted + wanted // 4 + 1)
+        values = self.words.take(places, mode="wrap")  # they are in range, and "wrap" checks least
+        values >>= np.repeat(np.array([_shift(n) for n in sizes], dtype=np.uint32), sizes)
         self.words = self.words[places[-1, -1] + 1 :]
-        return values
+        return values.astype(np.intp)
 
-    def _places(self, sizes: Sequence[int], draws: int) -> Ints | None:
+    @staticmethod
+    def _places(words: Words, sizes: Sequence[int], draws: int) -> Ints | None:
         """Which words each draw keeps; None if the words run out."""
-        accepted = {n: self.accepted(n) for n in set(sizes)}
+        accepted = {n: np.flatnonzero(words < np.uint32(n << _shift(n))) for n in set(sizes)}
         if len(accepted) == 1:
             kept, wanted = accepted[sizes[0]], draws * sum(sizes)
             return kept[:wanted].reshape(draws, -1) if len(kept) >= wanted else None
@@ -65,7 +92,7 @@ def _shift(n: int) -> int:
 
 def cluster_draws(seed: int, strata: Sequence[int], draws: int, chunk: int) -> Iterator[Ints]:
     """Up to `chunk` draws at a time, one in each row. Clusters are numbered stratum after stratum."""
-    stream = _Stream(seed)
+    stream = _Stream(_blocks(seed, _words_for(strata, draws)))
     offsets = np.repeat(np.cumsum(strata) - strata, strata)
     for done in range(0, draws, chunk):
         drawn = stream.take(strata, min(chunk, draws - done))
