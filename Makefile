@@ -8,7 +8,7 @@ quickstart: install
 	.venv/bin/specdsl execute specs/quickstart/quickstart.prereg
 
 test: install
-	.venv/bin/pytest -q -n 2
+	.venv/bin/pytest -q -n 3 --dist worksteal
 
 lint: install
 	.venv/bin/ruff check .

@@ -13,13 +13,13 @@ from specdsl.analysis.engine.evaluator import is_fixed
 from specdsl.analysis.engine.frames import Frame, PairFrame, QualifiedFrame
 from specdsl.analysis.engine.labels import Members
 from specdsl.analysis.engine.operators import both, choose
-from specdsl.analysis.engine.scope import Scope, conjuncts, one_group, outermost, qualifier_of
+from specdsl.analysis.engine.scope import Scope, one_group, outermost, qualifier_of
 from specdsl.analysis.engine.selection import all_of, select
 from specdsl.analysis.engine.values import Ints, Mask, Values, repeated, unknowns
 from specdsl.analysis.estimates import Estimates
 from specdsl.plan.analysis import Selection
 from specdsl.plan.base import Cell
-from specdsl.plan.expressions import Aggregate, Apply, Column, Constant, Expr, children
+from specdsl.plan.expressions import Aggregate, Apply, Column, Constant, Expr, children, conjuncts
 from specdsl.plan.rules import Rule
 
 TRUE, FALSE, UNKNOWN, ABSENT = range(4)

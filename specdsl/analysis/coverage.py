@@ -13,12 +13,12 @@ from specdsl.analysis.engine.frames import COUNTED, PairFrame, QualifiedFrame
 from specdsl.analysis.engine.grouping import Grouping
 from specdsl.analysis.engine.labels import Labels, join, label, numbered
 from specdsl.analysis.engine.operators import as_truths
-from specdsl.analysis.engine.scope import Rows, Scope, conjuncts, outermost, qualifier_of
+from specdsl.analysis.engine.scope import Rows, Scope, outermost, qualifier_of
 from specdsl.analysis.engine.selection import all_of, row_aggregates
 from specdsl.analysis.engine.values import Mask, Values
 from specdsl.analysis.results import Coverage
 from specdsl.plan.analysis import LaterSource, Selection, SqlSource
-from specdsl.plan.expressions import Column, Expr, Key, children
+from specdsl.plan.expressions import Column, Expr, Key, children, conjuncts
 
 _RUN_TABLES = re.compile(r"\b(episodes|attempts|calls|steps)\b", re.IGNORECASE)
 

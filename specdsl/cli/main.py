@@ -41,7 +41,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "registry": publishing.registry,
 }
 for name, command in COMMANDS.items():
-    app.command(name)(command)
+    app.command(name, short_help=(command.__doc__ or "").partition(". ")[0].rstrip(".") + ".")(command)
 
 
 def _print_version(asked: bool) -> None:

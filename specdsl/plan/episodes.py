@@ -80,10 +80,6 @@ def cells(stage: Stage) -> list[dict[str, Level]]:
     ]
 
 
-def batches_taking(stage: Stage, keys: Mapping[str, Level]) -> Iterator[int]:
-    return _taking([batch.select for batch in stage.schedule.batches], keys)
-
-
 def _taking(
     selections: Sequence[Mapping[str, Collection[Level]]], keys: Mapping[str, Level]
 ) -> Iterator[int]:

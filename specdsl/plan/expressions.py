@@ -99,3 +99,11 @@ def walk(expr: Expr) -> Iterator[Expr]:
     yield expr
     for child in children(expr):
         yield from walk(child)
+
+
+def conjuncts(expr: Expr | None) -> Iterator[Expr]:
+    if isinstance(expr, Apply) and expr.function == "and":
+        for argument in expr.arguments:
+            yield from conjuncts(argument)
+    elif expr is not None:
+        yield expr

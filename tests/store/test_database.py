@@ -18,10 +18,8 @@ def rows(connection, query):
 def test_the_file_holds_the_run_and_replaces_one_that_is_open(tmp_path):
     record, path = make_record(tmp_path), tmp_path / "it's [a] run" / "results.duckdb"
     path.parent.mkdir()
-    build_database(record, path, outcomes=False)
-    with duckdb.connect(path, read_only=True) as held_back:
-        assert rows(held_back, "SELECT count(*) FROM estimates") == [(0,)]
-        assert "passed" not in {row[0] for row in rows(held_back, "DESCRIBE episodes")}
+    duckdb.connect(path).close()
+    with duckdb.connect(path, read_only=True):
         build_database(record, path)
     assert list(path.parent.iterdir()) == [path]
     with duckdb.connect(path, read_only=True) as database:

@@ -22,6 +22,8 @@ ROOT = Path(__file__).parents[2]
 provider.preload()
 for name in (
     "aiohttp.web",
+    "duckdb",
+    "litellm._service_logger",
     "matplotlib.figure",
     "matplotlib.backends.backend_svg",
     "openai.resources",

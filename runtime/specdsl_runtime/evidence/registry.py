@@ -130,7 +130,7 @@ def query_studies(root: Path, sql: str, remark: Callable[[str], None]) -> Answer
         for number, (entry, record) in enumerate(_studies(root)):
             entries.append(entry)
             if record and record.ended is not None:
-                for table, columns in tables(record, outcomes=True):
+                for table, columns in tables(record):
                     own = [replace(c, name=f"{c.name}_") if c.name.lower() == "study" else c for c in columns]
                     load(connection, f"{table}_{number}", own, Path(scratch))
                     described = connection.execute(f"DESCRIBE {table}_{number}").fetchall()

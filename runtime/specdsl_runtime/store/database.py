@@ -21,13 +21,13 @@ SETTINGS: dict[str, str | bool | int | float | list[str]] = {
 }
 
 
-def build_database(record: RunRecord, path: Path, *, outcomes: bool = True) -> None:
+def build_database(record: RunRecord, path: Path) -> None:
     """Builds beside `path` and renames, so that a reader of the old file neither blocks nor breaks."""
     with tempfile.TemporaryDirectory(prefix=".building-", dir=path.parent) as scratch, _open() as connection:
         building = Path(scratch, path.name)
         literal = str(building.absolute()).replace("'", "''")
         connection.execute(f"ATTACH '{literal}' AS results (STORAGE_VERSION 'v1.0.0'); USE results")
-        _fill(connection, record, outcomes=outcomes)
+        _fill(connection, record)
         connection.execute("USE memory; DETACH results")
         building.replace(path)
 
@@ -35,7 +35,7 @@ def build_database(record: RunRecord, path: Path, *, outcomes: bool = True) -> N
 def connect(record: RunRecord) -> "DuckDBPyConnection":
     """Queries on it can reach no file, network or extension."""
     connection = _open()
-    _fill(connection, record, outcomes=True)
+    _fill(connection, record)
     connection.execute("SET enable_external_access = false; SET lock_configuration = true")
     return connection
 
@@ -46,7 +46,7 @@ def _open() -> "DuckDBPyConnection":
     return duckdb.connect(":memory:", config=SETTINGS)
 
 
-def _fill(connection: "DuckDBPyConnection", record: RunRecord, *, outcomes: bool) -> None:
+def _fill(connection: "DuckDBPyConnection", record: RunRecord) -> None:
     with tempfile.TemporaryDirectory(prefix="specdsl-") as scratch:
-        for name, columns in tables(record, outcomes=outcomes):
+        for name, columns in tables(record):
             load(connection, name, columns, Path(scratch))

@@ -27,9 +27,8 @@ _FIGURES = {
 }
 
 
-def tables(record: RunRecord, *, outcomes: bool) -> Iterator[tuple[str, list[Column]]]:
-    """Without `outcomes`, the tables keep their keys, statuses and spend, and nothing that was measured."""
-    statuses = _statuses(record) if outcomes else [row.status for row in record.data.episodes]
+def tables(record: RunRecord) -> Iterator[tuple[str, list[Column]]]:
+    statuses = _statuses(record)
     missing = record.registered.plan.analysis.missing
     treated: dict[Cell, Treatment] = {"error": missing.error, "limit": missing.limit}
     counting = {"finished", *(status for status, how in treated.items() if how.action != "exclude")}
@@ -37,19 +36,16 @@ def tables(record: RunRecord, *, outcomes: bool) -> Iterator[tuple[str, list[Col
     scores = [treated[status].scores if status in treated else {} for status in statuses]
     episodes = [row.episode for row in record.data.episodes]
     standing = [Column("status", "VARCHAR", statuses), Column("counted", "BOOLEAN", counted)]
-    measured = _measured(record, scores) if outcomes else []
+    measured = _measured(record, scores)
     yield "episodes", [*_keys(record.plan, episodes), *standing, *measured, *_context(record)]
     yield "attempts", _attempts(record)
     yield "calls", _calls(record)
-    yield "steps", _steps(record, counted, outcomes=outcomes)
+    yield "steps", _steps(record, counted)
     yield "probes", _probes(record)
-    yield "events", _events(record, outcomes=outcomes)
-    yield (
-        "estimates",
-        _from_rows({**_GROUP, **_FIGURES, "secondary": "BOOLEAN"}, _estimates(record, outcomes)),
-    )
+    yield "events", _events(record)
+    yield ("estimates", _from_rows({**_GROUP, **_FIGURES, "secondary": "BOOLEAN"}, _estimates(record)))
     decided = {"outcome": "VARCHAR", "criteria": "JSON", "say": "VARCHAR", "reason": "VARCHAR"}
-    yield "claims", _from_rows(_GROUP | decided, _claims(record, outcomes))
+    yield "claims", _from_rows(_GROUP | decided, _claims(record))
 
 
 def _statuses(record: RunRecord) -> Sequence[Cell]:
@@ -167,8 +163,8 @@ def _calls(record: RunRecord) -> list[Column]:
     ]
 
 
-def _steps(record: RunRecord, counted: Sequence[bool], *, outcomes: bool) -> list[Column]:
-    held = list(zip(record.data.episodes, counted, strict=True)) if outcomes else []
+def _steps(record: RunRecord, counted: Sequence[bool]) -> list[Column]:
+    held = list(zip(record.data.episodes, counted, strict=True))
     steps = [step for row, _ in held for step in row.steps]
     declared = {
         name: _TYPES[kind]
@@ -207,11 +203,8 @@ def _probes(record: RunRecord) -> list[Column]:
     ]
 
 
-def _events(record: RunRecord, *, outcomes: bool) -> list[Column]:
-    hidden = () if outcomes else ("observed", "criteria", "outcome")
-    details = (
-        {name: value for name, value in event.detail.items() if name not in hidden} for event in record.events
-    )
+def _events(record: RunRecord) -> list[Column]:
+    details = (event.detail for event in record.events)
     types = {"n": "BIGINT", "time": "TIMESTAMP", "type": "VARCHAR"}
     return [*_attributes(types, record.events), Column("detail", "JSON", details)]
 
@@ -220,17 +213,17 @@ def _group(name: str, amended: bool, by: Sequence[str], key: Sequence[Cell]) -> 
     return name, amended, formatting.group(by, key) or None, dict(zip(by, key, strict=True)) or None
 
 
-def _estimates(record: RunRecord, outcomes: bool) -> Iterator[tuple[Any, ...]]:
+def _estimates(record: RunRecord) -> Iterator[tuple[Any, ...]]:
     for amended, version in enumerate(versions(record)):
-        for name, result in version.results.estimates.items() if outcomes and version.results else ():
+        for name, result in version.results.estimates.items() if version.results else ():
             for figures in result.groups:
                 found = (getattr(figures, field) for field in _FIGURES)
                 yield *_group(name, bool(amended), result.by, figures.key), *found, result.secondary
 
 
-def _claims(record: RunRecord, outcomes: bool) -> Iterator[tuple[Any, ...]]:
+def _claims(record: RunRecord) -> Iterator[tuple[Any, ...]]:
     for amended, version in enumerate(versions(record)):
-        if not outcomes or version.results is None:
+        if version.results is None:
             continue
         writer = Writer(version.plan, version.results)
         for name, result in version.results.claims.items():

@@ -6,9 +6,8 @@ while that is n or more. numpy's twister gives the same words from the same stat
 
 import random
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,7 +28,11 @@ def _blocks(seed: int, expected: int) -> Iterator[Words]:
         "bit_generator": "MT19937",
         "state": {"key": np.array(key, dtype=np.uint32), "pos": position},
     }
-    make: Callable[[int], Words] = partial(np.random.Generator(twister).integers, 0, 2**32, dtype=np.uint32)
+    generator = np.random.Generator(twister)
+
+    def make(size: int) -> Words:
+        return generator.integers(2**32, size=size, dtype=np.uint32)
+
     if expected > 2 * _BLOCK:
         size = min(_BLOCK, expected // 20)
         with ThreadPoolExecutor(1) as thread:

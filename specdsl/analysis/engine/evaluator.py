@@ -29,12 +29,11 @@ from specdsl.analysis.engine.scope import (
     Rows,
     Scope,
     Series,
-    conjuncts,
     outermost,
     qualifier_of,
 )
 from specdsl.analysis.engine.values import Floats, Values, as_numbers, objects, unknowns
-from specdsl.plan.expressions import Aggregate, Apply, Column, Constant, Expr, Key, Reading, Result
+from specdsl.plan.expressions import Aggregate, Apply, Column, Constant, Expr, Key, Reading, Result, conjuncts
 from specdsl.plan.spelling import spell
 
 _OF_A_SERIES = ("index", "max_rise", "max_drop", "crossing")

@@ -14,7 +14,7 @@ from specdsl.analysis.engine.labels import Labels, Order
 from specdsl.analysis.engine.values import Ints, Mask, Values, as_text
 from specdsl.analysis.results import GroupKey
 from specdsl.plan.design import Task
-from specdsl.plan.expressions import Aggregate, Apply, Column, Expr, Key, Result, children
+from specdsl.plan.expressions import Aggregate, Column, Expr, Key, Result, children
 
 # In a resample, the key that tells one draw of a cluster from another. No spec can spell it.
 COPY = "#copy"
@@ -127,14 +127,6 @@ class Scope:
 
 def one_group() -> Entries:
     return Entries(group=np.zeros(1, dtype=np.intp))
-
-
-def conjuncts(expr: Expr | None) -> Iterator[Expr]:
-    if isinstance(expr, Apply) and expr.function == "and":
-        for part in expr.arguments:
-            yield from conjuncts(part)
-    elif expr is not None:
-        yield expr
 
 
 def outermost(expr: Expr) -> Iterator[Expr]:

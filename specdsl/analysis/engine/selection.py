@@ -17,14 +17,13 @@ from specdsl.analysis.engine.scope import (
     Entries,
     Rows,
     Scope,
-    conjuncts,
     one_group,
     outermost,
     qualifier_of,
 )
 from specdsl.analysis.engine.values import Ints, Mask, Values, as_text, unknowns
 from specdsl.plan.analysis import Selection
-from specdsl.plan.expressions import Aggregate, Apply, Column, Expr, Key, children, walk
+from specdsl.plan.expressions import Aggregate, Apply, Column, Expr, Key, children, conjuncts, walk
 
 
 def select(

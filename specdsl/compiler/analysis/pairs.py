@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from specdsl.compiler.analysis.names import bare_in_pair
 from specdsl.compiler.analysis.planned import Planned, Rows
 from specdsl.compiler.analysis.scope import Scope
-from specdsl.compiler.analysis.typed import conjuncts, names_of, own_columns
+from specdsl.compiler.analysis.typed import names_of, own_columns
 from specdsl.diagnostics import Problem, listing
 from specdsl.plan.analysis import Selection
-from specdsl.plan.expressions import Column, Expr, Key, walk
+from specdsl.plan.expressions import Column, Expr, Key, conjuncts, walk
 from specdsl.plan.spelling import spell_keys
 from specdsl.syntax.tree import Span
 

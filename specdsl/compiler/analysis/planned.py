@@ -5,10 +5,9 @@ from dataclasses import dataclass, field
 
 from specdsl.analysis.keys import evaluate_on_keys
 from specdsl.compiler.analysis.schemas import TASK_FIELD, Schema
-from specdsl.compiler.analysis.typed import conjuncts
 from specdsl.plan.base import Cell
 from specdsl.plan.episodes import Episode
-from specdsl.plan.expressions import Apply, Column, Constant, Expr, walk
+from specdsl.plan.expressions import Apply, Column, Constant, Expr, conjuncts, walk
 from specdsl.plan.spelling import spell
 from specdsl.readers.tables import Table
 

@@ -134,11 +134,3 @@ def own_columns(*exprs: Expr | None) -> Iterator[Column]:
 
 def qualifiers_in(*exprs: Expr | None) -> list[str]:
     return list(dict.fromkeys(column.qualifier for column in own_columns(*exprs) if column.qualifier))
-
-
-def conjuncts(expr: Expr | None) -> Iterator[Expr]:
-    if isinstance(expr, Apply) and expr.function == "and":
-        for argument in expr.arguments:
-            yield from conjuncts(argument)
-    elif expr is not None:
-        yield expr

@@ -7,11 +7,11 @@ from decimal import Decimal
 from specdsl.compiler.review.findings import Finding, NamedRule, counted, rules_of
 from specdsl.compiler.review.possibilities import quantity
 from specdsl.compiler.review.ranges import Scope
-from specdsl.compiler.review.sizes import Sizes, conjuncts
+from specdsl.compiler.review.sizes import Sizes
 from specdsl.diagnostics import listing
 from specdsl.plan.bars import Bar, bars_in, criteria
 from specdsl.plan.base import spell_decimal
-from specdsl.plan.expressions import Aggregate, Apply, Constant, Expr, Result, walk
+from specdsl.plan.expressions import Aggregate, Apply, Constant, Expr, Result, conjuncts, walk
 from specdsl.plan.spelling import spell, spell_keys
 
 _ENOUGH_CLUSTERS = 30

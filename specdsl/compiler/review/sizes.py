@@ -1,7 +1,6 @@
 """How many rows the plan gives an expression at most, before anything is lost or filtered by its results."""
 
 from collections import defaultdict
-from collections.abc import Iterator
 from functools import cache, cached_property
 
 from specdsl.analysis.keys import evaluate_on_keys
@@ -9,7 +8,7 @@ from specdsl.analysis.layout import planned_episodes
 from specdsl.plan.analysis import Selection
 from specdsl.plan.base import Cell
 from specdsl.plan.episodes import Episode
-from specdsl.plan.expressions import Aggregate, Apply, Column, Constant, Expr, Key, Result, walk
+from specdsl.plan.expressions import Aggregate, Apply, Column, Constant, Expr, Key, Result, conjuncts, walk
 from specdsl.plan.model import Plan
 
 Groups = list[list[int]]  # places among the planned episodes
@@ -94,14 +93,6 @@ class Sizes:
         for place in kept:
             groups[tuple([label[place] for label in labels])].append(place)
         return list(groups.values())
-
-
-def conjuncts(expr: Expr | None) -> Iterator[Expr]:
-    if isinstance(expr, Apply) and expr.function == "and":
-        for argument in expr.arguments:
-            yield from conjuncts(argument)
-    elif expr is not None:
-        yield expr
 
 
 def reads_rows(aggregate: Aggregate) -> bool:

@@ -1,0 +1,54 @@
+"""A stored run of each format version must open, whole, in every release. Never regenerate these folders."""
+
+import hashlib
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from specdsl_runtime.owner import renderer
+
+STORED = sorted(Path(__file__).parent.glob("v*/"))
+# `verify` compares documents word for word when the version is the same, so new wording needs a new version.
+WORDING = {"0.1.0": "5d835e4690ced713"}
+
+
+@pytest.fixture(params=STORED, ids=lambda path: path.name)
+def spec(request, tmp_path):
+    return shutil.copytree(request.param, tmp_path / "study") / "study.prereg"
+
+
+def figures(value):
+    if isinstance(value, dict):
+        return {key: figures(item) for key, item in value.items() if key not in ("reason", "say", "warnings")}
+    if isinstance(value, list):
+        return [figures(item) for item in value]
+    return pytest.approx(value) if isinstance(value, float) else value
+
+
+def test_a_stored_run_verifies_and_its_spec_keeps_its_hash(cli, spec):
+    written = json.loads(spec.with_suffix(".plan.json").read_text())
+    assert cli.ok("compile", spec, "--check", "--json").json["plan_hash"] == written["plan_hash"]
+    cli.ok("verify", spec)
+
+
+def test_a_stored_run_gives_its_verdict_and_its_tables_again(cli, spec):
+    run = spec.with_suffix(".run")
+    stored = json.loads((run / "analysis.json").read_text())
+    again = cli.ok("verdict", run, "--json").json
+    assert figures({key: again[key] for key in stored}) == figures(stored)
+    [found] = cli.rows(
+        run, "SELECT (FROM calls SELECT count(*)) AS calls, count(tone) AS graded FROM episodes"
+    )
+    assert found == {"calls": stored["spend"]["calls"], "graded": stored["episodes"]["finished"]}
+
+
+def test_the_documents_wording_changes_only_with_the_version(cli, tmp_path):
+    run = shutil.copytree(STORED[0] / "study.run", tmp_path / "study.run")
+    cli.ok("verdict", run)
+    page = (run / "RESULTS.html").read_bytes().split(b"data:image/svg+xml;base64,")
+    text = (
+        (run / "RESULTS.md").read_bytes() + page[0] + b"".join(part.partition(b'"')[2] for part in page[1:])
+    )
+    assert WORDING.get(renderer()["version"]) == hashlib.sha256(text).hexdigest()[:16]
