@@ -188,6 +188,6 @@ def test_a_missing_sdk_names_the_extra(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "mcp", None)
     for module in ("life", "server", "wake"):
         monkeypatch.delitem(sys.modules, f"specdsl_environments.box.{module}", raising=False)
-    with pytest.raises(EpisodeFailed, match=r"specdsl\[mcp\]") as caught:
+    with pytest.raises(EpisodeFailed, match="`mcp` extra") as caught:
         box(tmp_path, in_turn()).run()
     assert not caught.value.retry

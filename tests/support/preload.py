@@ -5,19 +5,21 @@ import gc
 import importlib
 import os
 import pkgutil
+import sys
+import tempfile
 from pathlib import Path
 
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
+from openai.types.chat import ChatCompletion
+
 import specdsl
 import specdsl_environments
 import specdsl_runtime
-from specdsl.compiler.pipeline import compile_spec
 from specdsl.plan.canonical import dump_plan, load_plan
-from specdsl.report.sandbox import environment
+from specdsl.report.documents import render_documents
 from specdsl_runtime.meter import provider
-
-ROOT = Path(__file__).parents[2]
+from tests.support.records import make_record
 
 provider.preload()
 for name in (
@@ -36,8 +38,12 @@ for package in (specdsl, specdsl_runtime, specdsl_environments):
             with contextlib.suppress(Exception):
                 importlib.import_module(module.name)
 
-# The parser, the plan's validators and the templates are each built on first use.
-load_plan(dump_plan(compile_spec(ROOT / "specs/quickstart/quickstart.prereg").plan))
-for template in (ROOT / "templates").glob("*.j2"):
-    environment(html=".html" in template.name).get_template(template.name)
+# The parser, the plan's validators, the templates and the fonts are each loaded on first use.
+with tempfile.TemporaryDirectory() as scratch:
+    record = make_record(Path(scratch))
+    load_plan(dump_plan(record.plan))
+    render_documents(record)
+# So are the models of LiteLLM and of OpenAI's SDK, which one reply needs.
+for model in (ChatCompletion, sys.modules["litellm"].ModelResponse):
+    model.model_rebuild()
 gc.freeze()
