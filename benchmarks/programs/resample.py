@@ -76,6 +76,7 @@ def main():
         lower, upper = interval()
         times.append(time.perf_counter() - began)
         assert lower < sum(x) / sum(y) < upper
+        del interval  # or the peak memory would be that of two studies' rows
     print(json.dumps({"seconds": min(times)}))
 
 
