@@ -18,8 +18,7 @@ _LEAD_IN = re.compile(r"^(final )?(label|grade|answer|verdict|score)[\s*_]*[:=]"
 
 def is_graded(plan: Plan, row: EpisodeRow) -> bool:
     """Only an episode with results of its own is worth a judge's fee."""
-    treatments = {"error": plan.analysis.missing.error, "limit": plan.analysis.missing.limit}
-    return row.status == "finished" or treatments[row.status].action == "keep"
+    return plan.analysis.missing.treatment(row.status).action == "keep"
 
 
 def question(plan: Plan, judge: Judge, row: EpisodeRow) -> list[Message]:

@@ -17,13 +17,11 @@ from specdsl.analysis.completions import FALSE, TRUE, UNKNOWN, RowKind, row_kind
 from specdsl.analysis.engine.frames import evaluate_constant
 from specdsl.analysis.engine.operators import apply
 from specdsl.analysis.engine.scope import outermost
-from specdsl.analysis.engine.values import TOLERANCE, Ints, Values
+from specdsl.analysis.engine.values import Ints, Values
 from specdsl.analysis.estimates import Estimates
-from specdsl.plan.expressions import Aggregate, Apply, Expr
+from specdsl.plan.bars import MIRRORED, NEGATED
+from specdsl.plan.expressions import TOLERANCE, Aggregate, Apply, Expr
 from specdsl.plan.rules import Rule
-
-_MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "==": "==", "!=": "!="}
-_NEGATED = {"<": ">=", "<=": ">", ">": "<=", ">=": "<", "==": "!=", "!=": "=="}
 
 
 @dataclass(frozen=True)
@@ -79,9 +77,9 @@ class _Translator:
         if expr.function in ("and", "or"):
             parts = [self.ways(part, wanted) for part in expr.arguments]
             return list(_all_of(parts) if wanted == (expr.function == "and") else chain.from_iterable(parts))
-        comparison, (atom, bar) = expr.function if wanted else _NEGATED[expr.function], expr.arguments
+        comparison, (atom, bar) = expr.function if wanted else NEGATED[expr.function], expr.arguments
         if not isinstance(atom, Aggregate):
-            comparison, atom, bar = _MIRRORED[comparison], bar, atom
+            comparison, atom, bar = MIRRORED[comparison], bar, atom
         assert isinstance(atom, Aggregate)
         return self._compared(atom, comparison, evaluate_constant(bar))
 

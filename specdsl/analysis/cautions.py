@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 from specdsl.analysis.estimates import Estimates
 from specdsl.analysis.exclusions import exclusion_cautions
 from specdsl.analysis.results import Caution, RuleResult
-from specdsl.analysis.rules import COMPARISONS, criteria_of
-from specdsl.plan.expressions import Apply, Constant, Expr, Result, walk
+from specdsl.plan.bars import criteria
+from specdsl.plan.expressions import COMPARISONS, Apply, Constant, Expr, Result, walk
 from specdsl.plan.rules import Rule
 from specdsl.plan.spelling import spell, spell_figure
 
@@ -34,7 +34,7 @@ def _zero_width(estimates: Estimates, name: str) -> Iterator[Caution]:
 
 
 def _near_bars(estimates: Estimates, name: str, rule: Rule) -> Iterator[Caution]:
-    for _, _, criterion in criteria_of(rule):
+    for _, _, criterion in criteria(rule):
         for node in walk(criterion):
             if isinstance(node, Apply) and node.function in COMPARISONS:
                 for read, bar in (node.arguments, node.arguments[::-1]):

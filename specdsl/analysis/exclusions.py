@@ -13,8 +13,9 @@ from specdsl.analysis.engine.scope import outermost
 from specdsl.analysis.engine.selection import all_of
 from specdsl.analysis.estimates import Estimates
 from specdsl.analysis.results import Caution, RuleResult
-from specdsl.analysis.rules import NOT_TESTABLE, criteria_of, decide, estimates_read
+from specdsl.analysis.rules import NOT_TESTABLE, decide, estimates_read
 from specdsl.plan.analysis import Estimate, PythonValue, Selection
+from specdsl.plan.bars import criteria
 from specdsl.plan.expressions import Aggregate, Apply, Column, Constant, Expr, walk
 from specdsl.plan.rules import Rule
 from specdsl.plan.spelling import spell, spell_figure
@@ -101,7 +102,7 @@ def exclusion_cautions(estimates: Estimates, name: str, result: RuleResult) -> I
         return
     read = {each: estimates.analysis.estimates[each] for each in estimates_read(estimates, rule)}
     rates = {each: e for each, e in read.items() if _is_rate(dataset, e.selection, e.value)}
-    inline = any(_is_rate(dataset, rule.selection, expr) for _, _, expr in criteria_of(rule))
+    inline = any(_is_rate(dataset, rule.selection, expr) for _, _, expr in criteria(rule))
     selections = [
         *(e.selection for e in rates.values()),
         *([rule.selection] if inline and rule.selection else []),

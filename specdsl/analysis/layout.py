@@ -4,18 +4,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from pydantic import TypeAdapter
-
 from specdsl.analysis.keys import evaluate_on_keys
 from specdsl.plan.design import DEFERRED, Design, Overrides, Stage
 from specdsl.plan.episodes import Episode, grid
-from specdsl.plan.expressions import Expr, Result, walk
+from specdsl.plan.expressions import Result, read_expression, walk
 from specdsl.plan.model import Plan
 from specdsl.plan.prices import Price
 
 SCRIPTED = "scripted"
 _OWN_SETTINGS = {"name", "max_tokens", "max_input_tokens", "price", "script", "brief", "ping"}
-_EXPRESSION: TypeAdapter[Expr] = TypeAdapter(Expr)
 
 
 @dataclass(frozen=True)
@@ -72,7 +69,7 @@ def resolve(value: Any, episode: Episode) -> Any:
         return {name: resolve(item, episode) for name, item in value.items()}
     if value[DEFERRED]["node"] == "column" and "." not in value[DEFERRED]["name"]:
         return episode.key(value[DEFERRED]["name"])
-    [found] = evaluate_on_keys(_EXPRESSION.validate_python(value[DEFERRED]), [episode])
+    [found] = evaluate_on_keys(read_expression(value[DEFERRED]), [episode])
     return int(found) if isinstance(found, float) and found.is_integer() else found
 
 

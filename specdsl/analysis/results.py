@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+from specdsl.plan.bars import CriterionKind
 from specdsl.plan.base import Cell
 from specdsl.plan.episodes import Status
 from specdsl.plan.expressions import Expr
@@ -45,7 +46,7 @@ class Observation:
 @dataclass(frozen=True)
 class Criterion:
     name: str
-    kind: Literal["assume", "require", "outcome"]
+    kind: CriterionKind
     expr: Expr
     met: bool | None
     observed: tuple[Observation, ...] = ()

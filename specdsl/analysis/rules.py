@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Literal
 
 import numpy as np
 
@@ -14,20 +13,12 @@ from specdsl.analysis.engine.scope import Entries, Scope, one_group
 from specdsl.analysis.engine.selection import keyed, pools_arms, reads_rows, select
 from specdsl.analysis.estimates import Estimates, estimates_in
 from specdsl.analysis.results import Criterion, Decision, GroupKey, Observation, RuleResult
+from specdsl.plan.bars import CriterionKind, criteria
 from specdsl.plan.base import Cell
 from specdsl.plan.expressions import Aggregate, Apply, Constant, Expr
 from specdsl.plan.rules import Rule
 
 NOT_TESTABLE = "not_testable"
-COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
-
-Kind = Literal["assume", "require", "outcome"]
-
-
-def criteria_of(rule: Rule) -> list[tuple[str, Kind, Expr]]:
-    found: list[tuple[str, Kind, Expr]] = [(name, "assume", expr) for name, expr in rule.assume.items()]
-    found += [(name, "require", expr) for name, expr in rule.require.items()]
-    return found + [(outcome.name, "outcome", outcome.when) for outcome in rule.outcomes if outcome.when]
 
 
 def outcomes_of(rule: Rule, *, gate: bool) -> list[str]:
@@ -42,12 +33,12 @@ def _words(gate: bool) -> tuple[str, str]:
 
 def estimates_read(estimates: Estimates, rule: Rule) -> list[str]:
     where = [] if rule.selection is None or rule.selection.where is None else [rule.selection.where]
-    exprs = [*(expr for _, _, expr in criteria_of(rule)), *where, *(key.value for key in rule.by)]
+    exprs = [*(expr for _, _, expr in criteria(rule)), *where, *(key.value for key in rule.by)]
     return estimates.behind(estimates_in(exprs))
 
 
 def scope_of(estimates: Estimates, rule: Rule) -> Scope:
-    exprs = [expr for _, _, expr in criteria_of(rule)]
+    exprs = [expr for _, _, expr in criteria(rule)]
     if rule.selection is not None:
         pooled = pools_arms(exprs, keyed(estimates.context, rule.by))
         return select(estimates.dataset, estimates.rule_context, rule.selection, rule.by, pooled=pooled)
@@ -69,11 +60,11 @@ def decide(estimates: Estimates, name: str, rule: Rule, *, gate: bool) -> RuleRe
     opens = next((stage.name for stage in dataset.plan.design.stages if gate and stage.after == name), None)
     readers, lone = [estimates.reader(each) for each in estimates_read(estimates, rule)], None
     if rule.selection is not None:
-        exprs = [expr for _, _, expr in criteria_of(rule)]
+        exprs = [expr for _, _, expr in criteria(rule)]
         readers.append(coverage.Reader(rule.selection, rule.by, exprs, pools_arms(exprs, scope), scope))
         lone = coverage.lone_survivors(readers[-1], f"`{name}`")
     verdicts = coverage.check(dataset, readers, scope, rule.min_counted, opens)
-    judged = [_judged(*criterion, scope) for criterion in criteria_of(rule)]
+    judged = [_judged(*criterion, scope) for criterion in criteria(rule)]
     words = _words(gate)
 
     decisions = []
@@ -98,7 +89,7 @@ def decide(estimates: Estimates, name: str, rule: Rule, *, gate: bool) -> RuleRe
 
 
 def _conclude(decision: Decision, rule: Rule, met: str, unmet: str) -> Decision:
-    def of(kind: Kind) -> list[Criterion]:
+    def of(kind: CriterionKind) -> list[Criterion]:
         return [criterion for criterion in decision.criteria if criterion.kind == kind]
 
     def undecided(criterion: Criterion) -> Decision:
@@ -121,7 +112,7 @@ def _conclude(decision: Decision, rule: Rule, met: str, unmet: str) -> Decision:
     return replace(decision, outcome=met, say=rule.say)
 
 
-def _judged(name: str, kind: Kind, expr: Expr, scope: Scope) -> list[Criterion]:
+def _judged(kind: CriterionKind, name: str, expr: Expr, scope: Scope) -> list[Criterion]:
     values = as_truths(at(expr, scope.scalars(), scope))
     return [
         Criterion(name, kind, expr, None if met is None else bool(met), observed, values.reason(group))

@@ -68,6 +68,14 @@ def _only_lacks_rows(when: Expr, scope: Scope, estimates: Estimates) -> bool:
     return any(min(each, default=0) == 0 for each in sizes)
 
 
+def binding_rules(plan: Plan, stage_name: str | None) -> list[str]:
+    return [
+        name
+        for name, rule in (plan.analysis.gates | plan.analysis.claims).items()
+        if rule.binding and rule.selection and stage_name in rule.selection.stages
+    ]
+
+
 def out_of_reach(plan: Plan, rule_name: str, data: RunData) -> bool:
     """Whether no result of the episodes that have yet to end could satisfy a binding rule."""
     rule = plan.analysis.gates.get(rule_name) or plan.analysis.claims[rule_name]

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from specdsl.analysis.rules import outcomes_of
 from specdsl.diagnostics import did_you_mean
 from specdsl.errors import InputError
 from specdsl.plan.model import Plan
@@ -9,10 +10,8 @@ from specdsl.report.record import RunRecord
 
 
 def _outcomes(plan: Plan, name: str) -> list[str]:
-    if name in plan.analysis.gates:
-        return ["pass", "fail", "not_testable"]
-    own = [outcome.name for outcome in plan.analysis.claims[name].outcomes]
-    return [*(own or ["supported", "not_supported"]), "not_testable"]
+    gate = name in plan.analysis.gates
+    return outcomes_of((plan.analysis.gates if gate else plan.analysis.claims)[name], gate=gate)
 
 
 class Requirements:
@@ -36,9 +35,7 @@ class Requirements:
             possible = _outcomes(plans[name], name)
             if not {outcome} & set(possible) if outcome else not {"supported", "pass"} & set(possible):
                 problem = f"has no outcome `{outcome}`" if outcome else "has outcomes of its own, so name one"
-                raise InputError(
-                    f"`{name}` {problem}.", f"Write --require {name}={'|'.join(dict.fromkeys(possible))}"
-                )
+                raise InputError(f"`{name}` {problem}.", f"Write --require {name}={'|'.join(possible)}")
 
     def unmet(self, record: RunRecord) -> list[str]:
         results, lines = record.registered.results, []

@@ -16,11 +16,23 @@ class Treatment(Frozen):
     scores: dict[str, Level] = {}
 
 
+_KEPT, _EXCLUDED = Treatment(action="keep"), Treatment()
+
+
 class Missing(Frozen):
     error: Treatment = Treatment()
     limit: Treatment = Treatment()
     valid: Expr | None = None
     min_counted: Exact = Decimal("0.95")
+
+    def treatment(self, status: object) -> Treatment:
+        """A finished episode is kept, and only `error` and `limit` are the author's to decide."""
+        if status == "finished":
+            return _KEPT
+        return self.error if status == "error" else self.limit if status == "limit" else _EXCLUDED
+
+    def counts(self, status: object) -> bool:
+        return self.treatment(status).action != "exclude"
 
 
 class Selection(Frozen):

@@ -3,13 +3,16 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from decimal import Decimal
+from typing import Literal
 
 from specdsl.plan.base import spell_decimal
 from specdsl.plan.expressions import Aggregate, Apply, Constant, Expr, Result, children
 from specdsl.plan.rules import Rule
 
-_MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "==": "==", "!=": "!="}
-_NEGATED = {"<": ">=", "<=": ">", ">": "<=", ">=": "<", "==": "!=", "!=": "=="}
+CriterionKind = Literal["assume", "require", "outcome"]
+
+MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "==": "==", "!=": "!="}
+NEGATED = {"<": ">=", "<=": ">", ">": "<=", ">=": "<", "==": "!=", "!=": "=="}
 
 
 @dataclass(frozen=True)
@@ -44,10 +47,10 @@ class Bar:
 
 
 def as_bar(expr: Expr) -> Bar | None:
-    if not isinstance(expr, Apply) or expr.function not in _MIRRORED:
+    if not isinstance(expr, Apply) or expr.function not in MIRRORED:
         return None
     left, right = expr.arguments
-    for term, operator, other in ((left, expr.function, right), (right, _MIRRORED[expr.function], left)):
+    for term, operator, other in ((left, expr.function, right), (right, MIRRORED[expr.function], left)):
         if isinstance(other, Constant) and other.type not in ("bool", "text"):
             return Bar(term, operator, other)
     return None
@@ -61,14 +64,14 @@ def unfolded(expr: Expr) -> Expr:
     if not _is_abs(bar.term) or _is_abs(inner := children(bar.term)[0]):
         return expr
     opposite = bar.constant.model_copy(update={"value": spell_decimal(-Decimal(bar.constant.value))})
-    sides = Bar(inner, bar.operator, bar.constant).expr, Bar(inner, _MIRRORED[bar.operator], opposite).expr
+    sides = Bar(inner, bar.operator, bar.constant).expr, Bar(inner, MIRRORED[bar.operator], opposite).expr
     return Apply(type="bool", function="and" if bar.is_ceiling else "or", arguments=sides)
 
 
 def bars_in(expr: Expr, negated: bool = False) -> Iterator[Bar]:
     """Each bar, turned so that meeting it helps the criterion to be true."""
     if bar := as_bar(expr):
-        yield replace(bar, operator=_NEGATED[bar.operator]) if negated else bar
+        yield replace(bar, operator=NEGATED[bar.operator]) if negated else bar
         if isinstance(bar.term, Aggregate) and bar.term.function == "count" and bar.is_floor:
             for counted in bar.term.arguments:
                 yield from bars_in(counted, negated)
@@ -77,7 +80,7 @@ def bars_in(expr: Expr, negated: bool = False) -> Iterator[Bar]:
             yield from bars_in(argument, negated != (expr.function == "not"))
 
 
-def criteria(rule: Rule) -> Iterator[tuple[str, str, Expr]]:
+def criteria(rule: Rule) -> Iterator[tuple[CriterionKind, str, Expr]]:
     """The kind, name and expression of each condition of a claim or gate."""
     yield from (("assume", name, expr) for name, expr in rule.assume.items())
     yield from (("require", name, expr) for name, expr in rule.require.items())

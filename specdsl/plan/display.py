@@ -4,16 +4,24 @@ import json
 from collections.abc import Mapping
 from decimal import Decimal
 
-from pydantic import BaseModel, TypeAdapter
+from pydantic import BaseModel
 
 from specdsl.plan.base import Type, spell_decimal
 from specdsl.plan.design import DEFERRED, SECRET
-from specdsl.plan.expressions import Aggregate, Apply, Column, Constant, Expr, Key, Reading, Result
+from specdsl.plan.expressions import (
+    Aggregate,
+    Apply,
+    Column,
+    Constant,
+    Key,
+    Reading,
+    Result,
+    read_expression,
+)
 from specdsl.plan.spelling import spell
 
 EXPRESSIONS = (Constant, Column, Result, Reading, Apply, Aggregate)
 
-_EXPRESSION: TypeAdapter[Expr] = TypeAdapter(Expr, config={"defer_build": True})
 _UNITS: dict[str, Type] = {
     **dict.fromkeys(("cost", "expected_cost"), "money"),
     **dict.fromkeys(("time", "timeout", "retry_delay", "every_seconds"), "duration"),
@@ -49,6 +57,6 @@ def _map(value: Mapping[str, object]) -> str:
     if SECRET in value:
         return f'secret("{value[SECRET]}")'
     if DEFERRED in value:
-        return spell(_EXPRESSION.validate_python(value[DEFERRED]))
+        return spell(read_expression(value[DEFERRED]))
     entries = ", ".join(f"{name} = {display(inner, name)}" for name, inner in value.items())
     return f"{{ {entries} }}" if entries else "{}"

@@ -5,12 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import Field, TypeAdapter
 
 from specdsl.plan.base import Frozen, Type
 
 # "any" is a value whose type nothing fixes before the run, such as two probe fields compared with `==`.
 ExprType = Type | Literal["any"]
+
+COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
+TOLERANCE = 1e-12  # numbers this close, absolutely or relatively, compare as equal
+TASK_FIELD = "task."
 
 
 class Constant(Frozen):
@@ -84,6 +88,12 @@ class Aggregate(Frozen):
 
 
 Expr = Annotated[Constant | Column | Result | Reading | Apply | Aggregate, Field(discriminator="node")]
+_EXPR: TypeAdapter[Expr] = TypeAdapter(Expr, config={"defer_build": True})
+
+
+def read_expression(dumped: object) -> Expr:
+    """From the JSON that a deferred setting holds."""
+    return _EXPR.validate_python(dumped)
 
 
 def children(expr: Expr) -> tuple[Expr, ...]:

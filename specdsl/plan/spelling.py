@@ -5,13 +5,23 @@ from collections.abc import Iterable
 from decimal import Decimal
 
 from specdsl.plan.base import spell_decimal
-from specdsl.plan.expressions import Aggregate, Apply, Column, Constant, Expr, Key, Reading, Result
+from specdsl.plan.expressions import (
+    COMPARISONS,
+    Aggregate,
+    Apply,
+    Column,
+    Constant,
+    Expr,
+    Key,
+    Reading,
+    Result,
+)
 
 _NOT, _COMPARISON, _NEGATION, _POWER, _ATOM = 3, 4, 7, 8, 9
 _BINDING = {
     "or": 1,
     "and": 2,
-    **dict.fromkeys(("<", "<=", ">", ">=", "==", "!="), _COMPARISON),
+    **dict.fromkeys(COMPARISONS, _COMPARISON),
     "+": 5,
     "-": 5,
     "*": 6,

@@ -7,13 +7,13 @@ from decimal import ROUND_HALF_UP, Context, Decimal
 from typing import Literal
 
 from specdsl.plan.base import Cell
+from specdsl.plan.expressions import TOLERANCE
 
 Style = Literal["plain", "percent", "pp", "money", "duration", "p"]
 
 UNDEFINED = "undefined"
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
-_TOLERANCE = 1e-12  # the language's own, for comparisons
 _ROUNDING = Context(prec=400, rounding=ROUND_HALF_UP)
 _MOST_DIGITS = 18
 # Readers judge these styles against such values even where no rule does.
@@ -77,7 +77,7 @@ def moment(seconds: float) -> str:
 
 
 def _side(value: float, bar: float) -> int:
-    if math.isclose(value, bar, rel_tol=_TOLERANCE, abs_tol=_TOLERANCE):
+    if math.isclose(value, bar, rel_tol=TOLERANCE, abs_tol=TOLERANCE):
         return 0
     return 1 if value > bar else -1
 

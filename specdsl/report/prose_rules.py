@@ -1,6 +1,6 @@
 """A claim or gate in sentences."""
 
-from specdsl.plan.expressions import Apply, Expr, Result
+from specdsl.plan.expressions import Apply, Expr, Result, conjuncts
 from specdsl.plan.rules import Rule
 from specdsl.plan.spelling import spell, spell_keys
 from specdsl.report.methods import percent
@@ -61,17 +61,11 @@ def _named(name: str, expr: Expr) -> Line:
 
 def _condition(expr: Expr) -> tuple[Span, ...]:
     """In words where they are no less exact, with the rule itself beside them."""
-    conjuncts = _conjuncts(expr)
-    worded = [sentence for part in conjuncts if (sentence := _comparison(part))]
-    if len(worded) < len(conjuncts):
+    parts = list(conjuncts(expr))
+    worded = [sentence for part in parts if (sentence := _comparison(part))]
+    if len(worded) < len(parts):
         return (Code(spell(expr)),)
     return (*joined(worded, " and "), " (", Code(spell(expr)), ")")
-
-
-def _conjuncts(expr: Expr) -> list[Expr]:
-    if isinstance(expr, Apply) and expr.function == "and":
-        return [part for argument in expr.arguments for part in _conjuncts(argument)]
-    return [expr]
 
 
 def _comparison(expr: Expr) -> tuple[Span, ...]:

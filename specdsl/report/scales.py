@@ -6,12 +6,11 @@ from dataclasses import dataclass
 from specdsl.analysis.results import Figures
 from specdsl.plan.analysis import Estimate, PythonValue
 from specdsl.plan.bars import criteria
-from specdsl.plan.expressions import Aggregate, Apply, Constant, Expr, Result, walk
+from specdsl.plan.expressions import COMPARISONS, Aggregate, Apply, Constant, Expr, Result, walk
 from specdsl.plan.model import Plan
 from specdsl.report import formatting
 from specdsl.report.formatting import Style
 
-COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
 P_FIELDS = ("p", "p_adjusted")
 VALUE_FIELDS = ("value", "lower", "upper")
 

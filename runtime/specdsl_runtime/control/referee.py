@@ -70,12 +70,7 @@ class Referee:
         return Write("guard", {"name": name, **place, **finding, "episodes": state.ended})
 
     def binding_rules(self) -> list[str]:
-        analysis = self._state.registered.analysis
-        return [
-            name
-            for name, rule in (analysis.gates | analysis.claims).items()
-            if rule.binding and rule.selection and self._state.stage_name in rule.selection.stages
-        ]
+        return steering.binding_rules(self._state.registered, self._state.stage_name)
 
     def lost_rule(self) -> Write | None:
         state = self._state

@@ -6,7 +6,6 @@ from typing import Any
 
 from specdsl.analysis.evaluate import episode_values
 from specdsl.plan import expressions
-from specdsl.plan.analysis import Treatment
 from specdsl.plan.base import Cell
 from specdsl.plan.episodes import CALL_COLUMNS, Episode, metered_columns
 from specdsl.plan.model import Plan
@@ -30,10 +29,8 @@ _FIGURES = {
 def tables(record: RunRecord) -> Iterator[tuple[str, list[Column]]]:
     statuses = _statuses(record)
     missing = record.registered.plan.analysis.missing
-    treated: dict[Cell, Treatment] = {"error": missing.error, "limit": missing.limit}
-    counting = {"finished", *(status for status, how in treated.items() if how.action != "exclude")}
-    counted = [status in counting for status in statuses]
-    scores = [treated[status].scores if status in treated else {} for status in statuses]
+    counted = [missing.counts(status) for status in statuses]
+    scores = [missing.treatment(status).scores for status in statuses]
     episodes = [row.episode for row in record.data.episodes]
     standing = [Column("status", "VARCHAR", statuses), Column("counted", "BOOLEAN", counted)]
     measured = _measured(record, scores)

@@ -11,7 +11,7 @@ from functools import cache, lru_cache
 import numpy as np
 
 from specdsl.analysis.engine.draws import cluster_draws
-from specdsl.analysis.engine.evaluator import at, copies_at, is_fixed, labels_at, sample_of
+from specdsl.analysis.engine.evaluator import OF_A_SERIES, at, copies_at, is_fixed, labels_at, sample_of
 from specdsl.analysis.engine.frames import DetailFrame, PairFrame, QualifiedFrame, SourceFrame
 from specdsl.analysis.engine.labels import Labels, Members, distinct, find, numbered
 from specdsl.analysis.engine.scope import Place, Rows, Scope, Series, outermost
@@ -120,9 +120,7 @@ def _is_additive(node: Aggregate, scope: Scope) -> bool:
     assert scope.within_clusters is not None
     inner = [part for child in children(node) for part in walk(child) if isinstance(part, Aggregate)]
     local = all(part.by and scope.within_clusters(part.by) for part in inner)
-    shaped = any(
-        getattr(part, "function", "") in ("index", "max_rise", "max_drop", "crossing") for part in walk(node)
-    )
+    shaped = any(getattr(part, "function", "") in OF_A_SERIES for part in walk(node))
     return node.function in ("sum", "mean", "count") and not node.by and local and not shaped
 
 

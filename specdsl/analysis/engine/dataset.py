@@ -10,7 +10,6 @@ from specdsl.analysis.data import EpisodeRow, Row, RunData
 from specdsl.analysis.engine.frames import (
     COUNTED,
     EPISODE_KEYS,
-    TASK_FIELD,
     DetailFrame,
     EpisodeFrame,
     Frame,
@@ -20,11 +19,11 @@ from specdsl.analysis.engine.labels import Order, join, label
 from specdsl.analysis.engine.operators import as_truths
 from specdsl.analysis.engine.scope import Layout
 from specdsl.analysis.engine.values import Ints, Mask, as_text
-from specdsl.plan.analysis import LaterSource, RowChoice, Treatment
+from specdsl.plan.analysis import LaterSource, RowChoice
 from specdsl.plan.base import Level
 from specdsl.plan.design import Stage
 from specdsl.plan.episodes import Status
-from specdsl.plan.expressions import Column
+from specdsl.plan.expressions import TASK_FIELD, Column
 from specdsl.plan.model import Plan
 
 OPEN_STATUSES = ("not_run", "running")
@@ -33,28 +32,18 @@ OPEN_STATUSES = ("not_run", "running")
 class Dataset:
     def __init__(self, plan: Plan, data: RunData) -> None:
         self.plan, self.data = plan, data
-        missing = plan.analysis.missing
-        self._treatments: dict[str, Treatment] = {"error": missing.error, "limit": missing.limit}
+        self._missing = plan.analysis.missing
         self.episodes = [row.episode for row in data.episodes]
         self.statuses = self._validated([row.status for row in data.episodes])
-        counting = {
-            "finished",
-            *(name for name, rule in self._treatments.items() if rule.action != "exclude"),
-        }
-        self.counted = self.with_status(*counting)
+        self.counted = self.with_status(*filter(self._missing.counts, set(self.statuses)))
         self.frame = EpisodeFrame(
             self.episodes, self._values(), {"status": self.statuses, COUNTED: self.counted.tolist()}
         )
         self._tables: dict[tuple[str, str | None], Frame] = {}
         self._layouts: dict[tuple[str, ...], Layout] = {}
 
-    def _action(self, status: Status) -> str:
-        if status in self._treatments:
-            return self._treatments[status].action
-        return "keep" if status == "finished" else "exclude"
-
     def _validated(self, statuses: list[Status]) -> list[Status]:
-        if (valid := self.plan.analysis.missing.valid) is None:
+        if (valid := self._missing.valid) is None:
             return statuses
         reported = EpisodeFrame(
             self.episodes, [row.values for row in self.data.episodes], {"status": statuses}
@@ -66,14 +55,16 @@ class Dataset:
             "score": verdicts.false,
             "exclude": np.zeros(len(statuses), dtype=bool),
         }
-        return ["invalid" if struck[self._action(status)][i] else status for i, status in enumerate(statuses)]
+        return [
+            "invalid" if struck[self._missing.treatment(status).action][i] else status
+            for i, status in enumerate(statuses)
+        ]
 
     def _values(self) -> list[Row]:
-        scored = {name: rule.scores for name, rule in self._treatments.items() if rule.action == "score"}
         blank = dict.fromkeys(self.plan.design.measures)
         return [
-            {**row.values, **blank, **scored[status]} if status in scored else row.values
-            for row, status in zip(self.data.episodes, self.statuses, strict=True)
+            {**row.values, **blank, **how.scores} if how.action == "score" else row.values
+            for row, how in zip(self.data.episodes, map(self._missing.treatment, self.statuses), strict=True)
         ]
 
     @cached_property

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from specdsl.analysis.engine import curves
-from specdsl.analysis.engine.frames import TASK_FIELD, QualifiedFrame, constant, read_cells
+from specdsl.analysis.engine.frames import QualifiedFrame, constant, read_cells
 from specdsl.analysis.engine.grouping import Grouping, P, Splitter, first_unknown, split
 from specdsl.analysis.engine.labels import (
     Labels,
@@ -33,10 +33,21 @@ from specdsl.analysis.engine.scope import (
     qualifier_of,
 )
 from specdsl.analysis.engine.values import Floats, Values, as_numbers, objects, unknowns
-from specdsl.plan.expressions import Aggregate, Apply, Column, Constant, Expr, Key, Reading, Result, conjuncts
+from specdsl.plan.expressions import (
+    TASK_FIELD,
+    Aggregate,
+    Apply,
+    Column,
+    Constant,
+    Expr,
+    Key,
+    Reading,
+    Result,
+    conjuncts,
+)
 from specdsl.plan.spelling import spell
 
-_OF_A_SERIES = ("index", "max_rise", "max_drop", "crossing")
+OF_A_SERIES = ("index", "max_rise", "max_drop", "crossing")
 
 
 @dataclass(frozen=True)
@@ -75,7 +86,7 @@ def at(expr: Expr, place: Place, scope: Scope) -> Values:
     if isinstance(expr, Column):
         assert isinstance(place, Entries)
         return _key_column(expr, place, scope)
-    if isinstance(expr, Apply) and expr.function not in _OF_A_SERIES:
+    if isinstance(expr, Apply) and expr.function not in OF_A_SERIES:
         return apply(expr, [at(argument, place, scope) for argument in expr.arguments])
     series = _leaf(expr, scope)
     if not series.entries.keys:
@@ -95,7 +106,7 @@ def is_series(expr: Expr, scope: Scope) -> bool:
     if isinstance(expr, Result):
         return not set(scope.context.free_keys(expr)) <= set(scope.groups.keys)
     if isinstance(expr, Apply):
-        return expr.function not in _OF_A_SERIES and any(is_series(part, scope) for part in expr.arguments)
+        return expr.function not in OF_A_SERIES and any(is_series(part, scope) for part in expr.arguments)
     return isinstance(expr, Aggregate) and bool(expr.by)
 
 
@@ -112,7 +123,7 @@ def _is_row_value(expr: Expr) -> bool:
 
 
 def _leaves(expr: Expr) -> Iterator[Expr]:
-    if isinstance(expr, Apply) and expr.function not in _OF_A_SERIES:
+    if isinstance(expr, Apply) and expr.function not in OF_A_SERIES:
         for argument in expr.arguments:
             yield from _leaves(argument)
     elif isinstance(expr, Apply | Aggregate | Result):

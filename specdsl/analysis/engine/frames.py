@@ -12,10 +12,9 @@ from specdsl.analysis.engine.operators import apply, equal
 from specdsl.analysis.engine.values import Ints, Values, as_text, from_cells, repeated
 from specdsl.errors import InputError
 from specdsl.plan.episodes import Episode
-from specdsl.plan.expressions import Apply, Column, Constant, Expr, ExprType
+from specdsl.plan.expressions import TASK_FIELD, Apply, Column, Constant, Expr, ExprType
 from specdsl.readers.cells import parse_cell
 
-TASK_FIELD = "task."
 COUNTED = "#counted"  # a column that no spec can spell
 EPISODE_KEYS = frozenset({"episode", "stage", "arm", "task", "seed"})
 

@@ -12,7 +12,7 @@ from specdsl.analysis.engine.labels import Members, distinct
 from specdsl.analysis.engine.scope import Scope
 from specdsl.analysis.engine.values import Floats, as_numbers, close
 from specdsl.analysis.statistics import counts, means, proportions, signs
-from specdsl.analysis.statistics.outcomes import Bounds, Significance
+from specdsl.analysis.statistics.outcomes import Bounds, Significance, from_tails
 from specdsl.plan.analysis import Interval, Test
 from specdsl.plan.expressions import Aggregate, Apply, Constant, Expr
 
@@ -121,8 +121,7 @@ def bootstrap_test(test: Test, spread: Spread, null: float) -> Significance:
         (int(np.count_nonzero(side | tied)) + 1) / (len(tied) + 1)
         for side in (spread.draws < null, spread.draws > null)
     )
-    two_sided = min(1.0, 2 * min(less, greater))
-    return Significance({"less": less, "greater": greater, "two_sided": two_sided}[test.alternative])
+    return from_tails(less, greater, test.alternative)
 
 
 def has_zero_width(bounds: Bounds) -> bool:

@@ -10,14 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from specdsl.plan.base import Cell
-from specdsl.plan.expressions import ExprType
+from specdsl.plan.expressions import TOLERANCE, ExprType
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.intp]
 Mask = NDArray[np.bool_]
 Objects = NDArray[np.object_]
-
-TOLERANCE = 1e-12
 
 
 @dataclass(frozen=True, slots=True)

@@ -94,12 +94,7 @@ class Study:
         return omitted is not None
 
     def _bind(self, stage: Stage, queue: Ints, trial: Trial) -> None:
-        rules = {**self.plan.analysis.gates, **self.plan.analysis.claims}.items()
-        binding = [
-            name
-            for name, rule in rules
-            if rule.binding and rule.selection and stage.name in rule.selection.stages
-        ]
+        binding = steering.binding_rules(self.plan, stage.name)
         started = queue[trial.shares[queue] > 0]
 
         def lost_after(count: int) -> str | None:

@@ -7,13 +7,13 @@ from statistics import fmean
 from specdsl.analysis.engine.evaluator import at
 from specdsl.analysis.engine.frames import evaluate_constant
 from specdsl.analysis.engine.scope import outermost
-from specdsl.analysis.engine.values import TOLERANCE
 from specdsl.analysis.estimates import Worked
 from specdsl.analysis.power.results import IntervalCoverage, RulePower, Share
 from specdsl.analysis.results import Figures, GroupKey, RuleResult
-from specdsl.analysis.rules import NOT_TESTABLE, criteria_of, outcomes_of
+from specdsl.analysis.rules import NOT_TESTABLE, outcomes_of
 from specdsl.plan.analysis import Estimate, PythonValue
-from specdsl.plan.expressions import Aggregate, Apply, Constant, Expr
+from specdsl.plan.bars import criteria
+from specdsl.plan.expressions import TOLERANCE, Aggregate, Apply, Constant, Expr
 from specdsl.plan.rules import Rule
 
 
@@ -37,11 +37,9 @@ class RuleTally:
             counts = {name: seen[name] for name in outcomes_of(self.rule, gate=self.gate)}
             counts[NOT_TESTABLE] += simulations - seen.total()  # those in which the group had no row
             outcomes = {name: Share(count, simulations) for name, count in counts.items()}
-            criteria = {
-                name: Share(self._met[key][name], simulations) for name, _, _ in criteria_of(self.rule)
-            }
+            met = {name: Share(self._met[key][name], simulations) for _, name, _ in criteria(self.rule)}
             reason = next((reason for reason, _ in self._reasons[key].most_common(1)), None)
-            yield RulePower(self.name, by, key, outcomes, criteria, reason)
+            yield RulePower(self.name, by, key, outcomes, met, reason)
 
 
 class IntervalTally:

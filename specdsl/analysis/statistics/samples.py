@@ -3,9 +3,9 @@
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-Numbers = NDArray[np.float64]
+from specdsl.plan.expressions import TOLERANCE
 
-_TOLERANCE = 1e-12  # the language's own, absolute or relative
+Numbers = NDArray[np.float64]
 
 
 def numbers(values: ArrayLike) -> Numbers:
@@ -13,7 +13,7 @@ def numbers(values: ArrayLike) -> Numbers:
 
 
 def noise(*samples: Numbers) -> float:
-    return _TOLERANCE * max(float(np.abs(sample).max(initial=1.0)) for sample in samples)
+    return TOLERANCE * max(float(np.abs(sample).max(initial=1.0)) for sample in samples)
 
 
 def is_constant(sample: Numbers) -> bool:
@@ -21,4 +21,4 @@ def is_constant(sample: Numbers) -> bool:
 
 
 def row_noise(first: Numbers, second: Numbers) -> Numbers:
-    return numbers(_TOLERANCE * np.maximum(1.0, np.maximum(np.abs(first), np.abs(second))))
+    return numbers(TOLERANCE * np.maximum(1.0, np.maximum(np.abs(first), np.abs(second))))

@@ -1,10 +1,9 @@
 """`binding = true`: the criteria that can be seen, part-way through a stage, to be out of reach."""
 
 from specdsl.compiler.analysis import units
-from specdsl.compiler.analysis.operators import COMPARISONS
 from specdsl.compiler.analysis.typed import Typed
 from specdsl.diagnostics import Problem
-from specdsl.plan.expressions import Aggregate, Apply, Column, Constant, children, walk
+from specdsl.plan.expressions import COMPARISONS, Aggregate, Apply, Column, Constant, children, walk
 
 _HINT = (
     "In the rule itself, write `any(b)`, `all(b)`, or `count(b)` or `mean(b)` of a bool against a constant."

@@ -6,12 +6,12 @@ from typing import Literal, get_args
 
 from specdsl.compiler.analysis import units
 from specdsl.compiler.analysis.operators import unknown_level
-from specdsl.compiler.analysis.schemas import KEYS, TASK_FIELD
+from specdsl.compiler.analysis.schemas import KEYS
 from specdsl.compiler.analysis.scope import Names, Scope
 from specdsl.compiler.analysis.typed import Abandoned, Field, Typed, names_of
 from specdsl.diagnostics import Problem, closest, did_you_mean, listing
 from specdsl.plan.episodes import USAGE_COLUMNS
-from specdsl.plan.expressions import Column, Reading, Result
+from specdsl.plan.expressions import TASK_FIELD, Column, Reading, Result
 from specdsl.syntax import tree
 from specdsl.syntax.tree import Span
 

@@ -11,10 +11,8 @@ from specdsl.compiler.arithmetic import operate, quantity
 from specdsl.compiler.values import Quantity
 from specdsl.diagnostics import Problem, did_you_mean
 from specdsl.plan.base import Type
-from specdsl.plan.expressions import Constant, ExprType
+from specdsl.plan.expressions import COMPARISONS, Constant, ExprType
 from specdsl.syntax.tree import Span
-
-COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
 
 
 def unary(symbol: str, operand: Typed, span: Span, group: Sequence[Dimension]) -> Typed:

@@ -4,10 +4,10 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from specdsl.analysis.keys import evaluate_on_keys
-from specdsl.compiler.analysis.schemas import TASK_FIELD, Schema
+from specdsl.compiler.analysis.schemas import Schema
 from specdsl.plan.base import Cell
 from specdsl.plan.episodes import Episode
-from specdsl.plan.expressions import Apply, Column, Constant, Expr, conjuncts, walk
+from specdsl.plan.expressions import TASK_FIELD, Apply, Column, Constant, Expr, conjuncts, walk
 from specdsl.plan.spelling import spell
 from specdsl.readers.tables import Table
 

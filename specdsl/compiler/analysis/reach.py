@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from specdsl.compiler.analysis.catalog import Catalog
 from specdsl.diagnostics import Problem, listing
 from specdsl.plan.analysis import Estimate, PythonValue, Selection, SqlSource
+from specdsl.plan.bars import criteria
 from specdsl.plan.expressions import Column, Expr, Result, walk
 from specdsl.plan.rules import Rule
 from specdsl.syntax.tree import Span
@@ -47,9 +48,9 @@ def reach(catalog: Catalog, selection: Selection | None, exprs: Iterable[Expr]) 
 
 
 def rule_reach(catalog: Catalog, rule: Rule) -> Reach:
-    whens = (outcome.when for outcome in rule.outcomes if outcome.when is not None)
+    conditions = (expr for _, _, expr in criteria(rule))
     keys = (key.value for key in rule.by)
-    return reach(catalog, rule.selection, [*rule.assume.values(), *rule.require.values(), *whens, *keys])
+    return reach(catalog, rule.selection, [*conditions, *keys])
 
 
 def _own_columns(catalog: Catalog, selection: Selection, named: set[str]) -> set[str]:

@@ -9,12 +9,12 @@ from specdsl.compiler.analysis.typed import Field
 from specdsl.plan.base import Level, Type
 from specdsl.plan.design import Design, Stage, Task
 from specdsl.plan.episodes import CALL_COLUMNS, FINAL_STATUSES, metered_columns
+from specdsl.plan.expressions import TASK_FIELD
 from specdsl.readers.cells import as_text, infer_type
 from specdsl.readers.names import find_name, show
 from specdsl.readers.tables import Table
 
 STATUSES = (*FINAL_STATUSES, "running")
-TASK_FIELD = "task."
 KEYS = "an episode's keys"
 _SQL_WORD = re.compile(r"\w+")
 _UNNAMED_COLUMNS = re.compile(r"(\bselect|\bdistinct|[,.])\s*\*|\b(columns|pivot|unnest)\b", re.IGNORECASE)

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from specdsl.compiler.analysis.typed import Dimension, Shape, Typed, names_of, own_columns
+from specdsl.compiler.analysis.typed import Dimension, Shape, Typed, keys_of, names_of, own_columns
 from specdsl.compiler.analysis.units import quoted
 from specdsl.diagnostics import Problem, listing
 from specdsl.plan.expressions import Apply, Column, Expr, ExprType
-from specdsl.plan.spelling import spell
+from specdsl.plan.spelling import spell, spell_keys
 from specdsl.syntax.tree import Span
 
 _WIDEST_FIRST: tuple[Shape, ...] = ("series", "row", "scalar", "constant")
@@ -106,4 +106,4 @@ def row_value(typed: Typed, place: str, hint: str = _COLUMNS_ONLY) -> Typed:
 
 
 def spell_names(keys: Sequence[Dimension]) -> str:
-    return keys[0].name if len(keys) == 1 else f"[{', '.join(names_of(keys))}]"
+    return spell_keys(keys_of(keys))

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from pydantic import JsonValue, TypeAdapter
+from pydantic import JsonValue
 
 from specdsl.analysis.keys import evaluate_on_keys
 from specdsl.analysis.layout import resolve, stage_episodes
@@ -19,10 +19,8 @@ from specdsl.plan.base import Level, Type
 from specdsl.plan.design import DEFERRED, SECRET, Design, Stage
 from specdsl.plan.environments import SettingDeclaration
 from specdsl.plan.episodes import Episode
-from specdsl.plan.expressions import Apply, Column, Constant, Expr, walk
+from specdsl.plan.expressions import Apply, Column, Constant, Expr, read_expression, walk
 from specdsl.syntax.tree import Node, Span
-
-_EXPRESSION: TypeAdapter[Expr] = TypeAdapter(Expr, config={"defer_build": True})
 
 # For each kind of setting: what it must be, in words and as JSON.
 _KINDS: dict[str, tuple[str, tuple[type, ...]]] = {
@@ -194,7 +192,7 @@ def _unit_fits(folded: Value, kind: str) -> bool:
 
 def _deferred_parts(value: JsonValue) -> Iterator[Expr]:
     if isinstance(value, Mapping) and DEFERRED in value:
-        yield _EXPRESSION.validate_python(value[DEFERRED])
+        yield read_expression(value[DEFERRED])
     elif isinstance(value, dict | list):
         for inner in value.values() if isinstance(value, dict) else value:
             yield from _deferred_parts(inner)

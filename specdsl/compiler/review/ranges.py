@@ -12,7 +12,7 @@ from specdsl.compiler.review.precision import Sample, best_bounds, interval_samp
 from specdsl.compiler.review.sizes import Sizes, reads_rows
 from specdsl.plan.analysis import Estimate, PythonValue, Selection
 from specdsl.plan.episodes import metered_columns
-from specdsl.plan.expressions import Aggregate, Apply, Column, Constant, Expr, Key, Result, walk
+from specdsl.plan.expressions import TOLERANCE, Aggregate, Apply, Column, Constant, Expr, Key, Result, walk
 
 
 class Range(NamedTuple):
@@ -40,7 +40,7 @@ _WITHIN_THEIR_ARGUMENT = ("mean", "median", "quantile", "min", "max", "index")
 
 
 def holds(left: float, comparison: str, right: float) -> bool:
-    close = math.isclose(left, right, rel_tol=1e-12, abs_tol=1e-12)
+    close = math.isclose(left, right, rel_tol=TOLERANCE, abs_tol=TOLERANCE)
     return bool(COMPARISONS[comparison](left, left if close else right))
 
 
