@@ -20,6 +20,7 @@ class ClosedRun:
     plan_hash: Digest
     design_hash: Digest
     journal_head: Digest  # of its `close` record
+    plan_blob: str  # its registered plan
 
 
 def read_closed_run(context: Context, path: str, span: Span) -> ClosedRun:
@@ -56,5 +57,7 @@ def _summarise(name: str, lines: Iterable[bytes]) -> ClosedRun | None:
             registered = record
         elif record["type"] == "close":
             hashes = str(registered["plan_hash"]), str(registered["design_hash"])
-            return ClosedRun(name, study, str(record["status"]), *hashes, digest(line[:-1]))
+            return ClosedRun(
+                name, study, str(record["status"]), *hashes, digest(line[:-1]), str(registered.get("plan"))
+            )
     return None

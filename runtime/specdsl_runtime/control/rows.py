@@ -61,14 +61,17 @@ def _by_role(role: str, column: str) -> str:
     return f"{role}_{column}"  # one string for all episodes
 
 
-def _row(state: RunState, progress: Progress, imported: set[str]) -> EpisodeRow:
+def _row(progress: Progress, roles: Collection[str], imported: set[str]) -> EpisodeRow:
     if progress.row is None:
         ran = progress.attempt and progress.episode.stage not in imported
-        roles = dict.fromkeys([*acting_roles(state.registered), *acting_roles(state.plan)])
         values = {**_metered(roles, progress), **progress.measures} if ran else progress.measures
         calls = [call_columns(call) for call in progress.used]
         progress.row = EpisodeRow(progress.episode, progress.status, values, calls, tuple(progress.steps))
     return progress.row
+
+
+def _roles(state: RunState) -> list[str]:
+    return list(dict.fromkeys([*acting_roles(state.registered), *acting_roles(state.plan)]))
 
 
 def _imported_stages(state: RunState) -> set[str]:
@@ -88,8 +91,8 @@ def _labelled(plan: Plan, rows: list[EpisodeRow], state: RunState) -> list[Episo
 
 
 def rows_of(state: RunState, episodes: Sequence[Progress]) -> list[EpisodeRow]:
-    imported = _imported_stages(state)
-    return _labelled(state.plan, [_row(state, progress, imported) for progress in episodes], state)
+    roles, imported = _roles(state), _imported_stages(state)
+    return _labelled(state.plan, [_row(progress, roles, imported) for progress in episodes], state)
 
 
 def rows_in_force(state: RunState) -> list[EpisodeRow]:
@@ -103,10 +106,10 @@ def registered_rows(state: RunState) -> list[EpisodeRow]:
         planned = [progress.episode for progress in state.episodes.values()]
     else:
         planned = [e for e in planned_episodes(state.registered.design) if e.id not in omitted]
-    rows, imported = [], _imported_stages(state)
+    rows, roles, imported = [], _roles(state), _imported_stages(state)
     for episode in planned:
         progress = state.known[episode.id]
-        row = EpisodeRow(episode, "not_run", {}) if progress.off_design else _row(state, progress, imported)
+        row = EpisodeRow(episode, "not_run", {}) if progress.off_design else _row(progress, roles, imported)
         if row.episode is not episode or (progress.registered_status and not progress.off_design):
             row = replace(row, episode=episode, status=progress.registered_status or row.status)
         rows.append(row)

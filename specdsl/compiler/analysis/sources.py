@@ -1,6 +1,5 @@
 """`source NAME = ...`: a pinned file, a query, another run, or labels that arrive later."""
 
-import json
 from functools import cache, partial
 from pathlib import Path
 
@@ -102,7 +101,7 @@ def _run(catalog: Catalog, name: str, path: str, span: Span) -> SourceTable:
     if run.status == "aborted":
         message = f"The run at {run.path} was aborted, so it supports no claim."
         raise Problem("bad-source", message, span, "To link it to this study, use `follows`.")
-    plan = _registered_plan(catalog.context.folder / run.path)
+    plan = _registered_plan(catalog.context.folder / run.path, run.plan_blob)
     if plan is None:
         message = f"The plan of {run.path} is absent or damaged."
         raise Problem("damaged-run", message, span, f"Run `specdsl verify {run.path}`.")
@@ -113,14 +112,9 @@ def _run(catalog: Catalog, name: str, path: str, span: Span) -> SourceTable:
     return SourceTable(source, schema, partial(other.planned, Selection(stages=other.all_stages)))
 
 
-def _registered_plan(folder: Path) -> Plan | None:
+def _registered_plan(folder: Path, blob: str) -> Plan | None:
     try:
-        with (folder / "journal.jsonl").open("rb") as journal:
-            blob = json.loads(next(journal))["plan"]
-            for record in (json.loads(line) for line in journal if b'"registers"' in line):
-                if record["type"] == "amend" and record.get("registers"):
-                    blob = record["plan"]
         data = (folder / "blobs" / blob.removeprefix("sha256:")).read_bytes()
         return load_plan(data) if digest(data) == blob else None
-    except (OSError, ValueError, KeyError, TypeError, AttributeError, SpecdslError):
+    except (OSError, ValueError, SpecdslError):
         return None
