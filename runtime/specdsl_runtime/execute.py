@@ -9,8 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from specdsl.compiler.pipeline import Compilation
-from specdsl.errors import IntegrityError
-from specdsl.plan.canonical import plan_hash
 from specdsl.plan.model import Plan
 from specdsl.report.record import RunRecord
 from specdsl_environments.usercode import own_modules
@@ -71,8 +69,7 @@ def _launch(
     evidence = registration.obtain_owed(workspace, run, plan)
     if run is None:
         run = held.enter_context(Run.own(workspace.run, compilation, workspace.spec_path.name))
-        if run.state.revision["plan_hash"] != plan_hash(plan):
-            raise IntegrityError(f"Another process has just started {workspace.run.path} on another plan.")
+        workspace.require_started_on(run.state, plan)
     registration.record(run, evidence)
     if drilled:
         run.record("drill", passed=True)

@@ -3,8 +3,8 @@
 import os
 from contextlib import suppress
 
+from specdsl.plan.canonical import digest
 from specdsl.report.record import RunRecord
-from specdsl_runtime.journal.chain import line_hash
 from specdsl_runtime.journal.folder import RunFolder
 from specdsl_runtime.journal.scrub import Scrubber
 from specdsl_runtime.journal.writer import RunInUse, is_locked
@@ -49,4 +49,4 @@ def _database_is_current(folder: RunFolder) -> bool:
     with folder.journal.open("rb") as file:
         file.seek(max(0, file.seek(0, os.SEEK_END) - _LONGEST_EVENT))
         last = file.read().removesuffix(b"\n").rpartition(b"\n")[2]
-    return folder.database.exists() and documented_head(folder) == line_hash(last)
+    return folder.database.exists() and documented_head(folder) == digest(last)

@@ -34,6 +34,11 @@ def check_git_pins(plan: Plan, folder: Path) -> None:
             )
 
 
+def height_of_pins(plan: Plan) -> int:
+    """How many folders above the spec's its pins reach, as `../lib/tools.py` reaches one."""
+    return max((path.split("/").count("..") for path in plan.files), default=0)
+
+
 def changed_files(plan: Plan, folder: Path) -> list[str]:
     return [path for path, pin in plan.files.items() if _digest_of(folder / path) != pin.digest]
 

@@ -3,7 +3,7 @@
 import hashlib
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from specdsl.errors import InputError
@@ -62,14 +62,19 @@ def require_secrets(plan: Plan) -> None:
         )
 
 
-def reveal(value: Any) -> Any:
+def with_secrets(value: Any, text_for: Callable[[str], str]) -> Any:
+    """A setting with each secret in it replaced, given its variable's name."""
     if isinstance(value, list):
-        return [reveal(item) for item in value]
+        return [with_secrets(item, text_for) for item in value]
     if not isinstance(value, Mapping):
         return value
     if SECRET in value:
-        return os.environ.get(value[SECRET], "").strip()
-    return {name: reveal(item) for name, item in value.items()}
+        return text_for(value[SECRET])
+    return {name: with_secrets(item, text_for) for name, item in value.items()}
+
+
+def reveal(value: Any) -> Any:
+    return with_secrets(value, lambda name: os.environ.get(name, "").strip())
 
 
 def fingerprints(plan: Plan, salt: str) -> dict[str, str]:

@@ -7,7 +7,7 @@ from pathlib import Path
 from specdsl.compiler.pipeline import Compilation, compile_spec
 from specdsl.diagnostics import render
 from specdsl.errors import InputError, IntegrityError
-from specdsl.plan.canonical import dump_plan, load_plan
+from specdsl.plan.canonical import dump_plan, load_plan, plan_hash
 from specdsl.plan.diff import Change, differences
 from specdsl.plan.model import Plan
 from specdsl.report.text import clip, one_line
@@ -94,6 +94,10 @@ class Workspace:
                 f"The run has started, and the spec no longer gives its plan:\n{listed(changes)}", hint
             )
         return plan, compilation
+
+    def require_started_on(self, state: RunState, plan: Plan) -> None:
+        if state.revision["plan_hash"] != plan_hash(plan):
+            raise IntegrityError(f"Another process has just started {self.run.path} on another plan.")
 
     def require_current(self, written: Plan | None, plan: Plan) -> None:
         if written is not None and (changes := differences(written, plan)):

@@ -62,6 +62,7 @@ def _rows(source: Source, compilation: Compilation, folder: Path) -> SourceRows:
 
 def _pilot_rows(path: Path) -> list[Row]:
     """The episodes that ran to an end of their own. Reading an open run is recorded as a look."""
+    from specdsl_runtime.control.progress import ENDED
     from specdsl_runtime.looks import look
     from specdsl_runtime.run import require_started
 
@@ -76,5 +77,5 @@ def _pilot_rows(path: Path) -> list[Row]:
             "status": row.status,
         }
         for row in look(folder, "power --pilot").data.episodes
-        if row.status in ("finished", "limit", "error")
+        if row.status in ENDED
     ]

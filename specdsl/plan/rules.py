@@ -6,7 +6,7 @@ from pydantic import JsonValue
 
 from specdsl.plan.analysis import RowChoice, Selection
 from specdsl.plan.base import Exact, Frozen
-from specdsl.plan.expressions import Expr, Key
+from specdsl.plan.expressions import Expr, Key, Reading, walk
 
 Moment = Literal["start", "before_batch", "after_batch"]
 Action = Literal["warn", "pause", "stop", "invalidate", "abort"]
@@ -50,3 +50,7 @@ class Guard(Frozen):
     rows: RowChoice = "counted"
     when: Expr
     then: Action
+
+    @property
+    def probes_read(self) -> set[str]:
+        return {node.probe for node in walk(self.when) if isinstance(node, Reading)}

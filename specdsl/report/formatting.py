@@ -57,6 +57,11 @@ def group(names: Sequence[str], values: Sequence[Cell]) -> str:
     return ", ".join(f"{name} = {key(value)}" for name, value in zip(names, values, strict=True))
 
 
+def titled(name: str, by: Sequence[str], values: Sequence[Cell]) -> str:
+    """`gain`, or for one of its groups, `gain (seed = 1)`."""
+    return f"{name} ({group(by, values)})" if by else name
+
+
 def money(dollars: float, bars: Iterable[float] = ()) -> str:
     return number(dollars, "money", bars)
 

@@ -125,6 +125,11 @@ def grid(
     )
 
 
+def known_facts(items: Iterable[tuple[str, Line]]) -> Facts:
+    """Without the labels that have nothing to say."""
+    return Facts([(label, line) for label, line in items if line])
+
+
 def spans(line: Line) -> tuple[Span, ...]:
     return line if isinstance(line, tuple) else (line,)
 

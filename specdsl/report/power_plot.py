@@ -6,8 +6,8 @@ from itertools import cycle
 from matplotlib.figure import Figure
 
 from specdsl.analysis.power.results import Sweep
+from specdsl.report.formatting import titled
 from specdsl.report.plots_canvas import COLOURS, MUTED, Canvas, mark_numbers, render
-from specdsl.report.power_text import title_of
 
 _MOST_PANELS = 8
 
@@ -21,7 +21,7 @@ def _figure(canvas: Canvas, sweeps: Mapping[str, Sweep]) -> Figure:
     for scenario, sweep in sweeps.items():
         for size, power in sweep.points.items():
             for rule in power.claims or power.gates:
-                curves = panels.setdefault((scenario, title_of(rule.name, rule.by, rule.key)), {})
+                curves = panels.setdefault((scenario, titled(rule.name, rule.by, rule.key)), {})
                 for outcome, share in rule.outcomes.items():
                     curves.setdefault(outcome, []).append((size, share.value, 2 * share.error))
     shown = list(panels.items())[:_MOST_PANELS]

@@ -4,15 +4,9 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from specdsl.analysis.power.results import IntervalCoverage, Power, RulePower, Share, Sweep
-from specdsl.analysis.results import GroupKey
 from specdsl.report import formatting
 
 T = TypeVar("T", RulePower, IntervalCoverage)
-
-
-def title_of(name: str, by: Sequence[str], key: GroupKey) -> str:
-    levels = ", ".join(f"{each} = {formatting.key(level)}" for each, level in zip(by, key, strict=True))
-    return f"{name} ({levels})" if levels else name
 
 
 def _named(items: Sequence[T], body: Callable[[T], dict[str, Any]]) -> dict[str, Any]:
@@ -75,13 +69,13 @@ def power_lines(name: str, power: Power, sweep: Sweep | None = None) -> Iterator
     yield f"  mean spend {_spend(power)}{stopped}"
     for kind, rules in (("gate", power.gates), ("claim", power.claims)):
         for rule in rules:
-            yield f"  {kind} {title_of(rule.name, rule.by, rule.key)}"
+            yield f"  {kind} {formatting.titled(rule.name, rule.by, rule.key)}"
             shares = [*rule.outcomes.items(), *((f"{each} holds", s) for each, s in rule.criteria.items())]
             width = max(len(label) for label, _ in shares)
             yield from (f"    {label:<{width}}  {_chance(share)}" for label, share in shares)
             if rule.untestable_because:
                 yield f"    When not testable, most often: {rule.untestable_because}."
-    titles = [title_of(each.name, each.by, each.key) for each in power.intervals]
+    titles = [formatting.titled(each.name, each.by, each.key) for each in power.intervals]
     if titles:
         yield "  intervals that hold the true value"
     for title, each in zip(titles, power.intervals, strict=True):
@@ -92,5 +86,5 @@ def power_lines(name: str, power: Power, sweep: Sweep | None = None) -> Iterator
         yield f"  with {formatting.counted(size, sweep.over[:-1])}: mean spend {_spend(point)}"
         for rule in (*point.gates, *point.claims):
             chances = ", ".join(f"{outcome} {share.value:.1%}" for outcome, share in rule.outcomes.items())
-            yield f"    {title_of(rule.name, rule.by, rule.key)}: {chances}"
+            yield f"    {formatting.titled(rule.name, rule.by, rule.key)}: {chances}"
     yield from (f"  Note: {note}" for note in power.notes)

@@ -13,7 +13,18 @@ from specdsl.plan.spelling import spell, spell_keys
 from specdsl.report import formatting
 from specdsl.report.formatting import counted
 from specdsl.report.methods import describe_estimate, describe_missing, describe_rows
-from specdsl.report.parts import Bullets, Code, Facts, Heading, Line, Paragraph, Part, Section, grid, joined
+from specdsl.report.parts import (
+    Bullets,
+    Code,
+    Heading,
+    Line,
+    Paragraph,
+    Part,
+    Section,
+    grid,
+    joined,
+    known_facts,
+)
 from specdsl.report.prose_rules import describe_rule
 from specdsl.report.sandbox import render
 from specdsl.report.sections import design
@@ -50,7 +61,7 @@ def render_preregistration(plan: Plan, amendments: int = 0) -> str:
     ]
     context: dict[str, Any] = {
         "title": study.title or study.name,
-        "facts": Facts([(label, line) for label, line in facts if line]),
+        "facts": known_facts(facts),
         "sections": [
             Section("1. Data collection", _data_collection(plan)),
             Section("2. Hypothesis", _hypothesis(plan)),

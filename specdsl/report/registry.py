@@ -14,7 +14,6 @@ from specdsl.report.formatting import counted, money
 from specdsl.report.parts import (
     Bullets,
     Code,
-    Facts,
     Heading,
     Line,
     Link,
@@ -23,6 +22,7 @@ from specdsl.report.parts import (
     Section,
     Strong,
     joined,
+    known_facts,
 )
 from specdsl.report.record import RunRecord, RunStatus, Spend
 from specdsl.report.sandbox import render
@@ -62,7 +62,7 @@ class Entry:
 def entry_for_run(record: RunRecord, path: str) -> Entry:
     mask, study, results = mask_for(record), record.registered.plan.study, record.registered.results
     outcomes = tuple(
-        (f"{name} ({formatting.group(result.by, decision.key)})" if result.by else name, decision.outcome)
+        (formatting.titled(name, result.by, decision.key), decision.outcome)
         for name, result in (results.claims.items() if results else ())
         for decision in result.groups
     )
@@ -160,7 +160,7 @@ def _study(entry: Entry, entries: Sequence[Entry], form: str) -> list[Part]:
         ("Followed by", joined(_link(one, form) for one in successors)),
     ]
     title = (_link(entry, form), f": {entry.title}" if entry.title else "")
-    return [Heading(title), Facts([(label, line) for label, line in items if line])]
+    return [Heading(title), known_facts(items)]
 
 
 def _is_followed(entry: Entry, successor: Entry) -> bool:

@@ -65,7 +65,7 @@ def _estimates(plan: Plan, results: Results) -> Iterator[str]:
             if figures.p_adjusted is not None:
                 shown.append(f"adjusted p = {scales[name].show(figures.p_adjusted, 'p_adjusted')}")
             shown += [f"n = {formatting.number(figures.n)}", *filter(None, [figures.reason])]
-            label = f"{name} ({formatting.group(result.by, figures.key)})" if result.by else name
+            label = formatting.titled(name, result.by, figures.key)
             rows.append((label, "  ".join(shown)))
     width = min(max((len(label) for label, _ in rows), default=0), 40)
     return (f"{label:<{width}}  {figures}" for label, figures in rows)

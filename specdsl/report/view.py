@@ -8,7 +8,7 @@ from specdsl.analysis.results import Caution, Results
 from specdsl.plan.episodes import Status
 from specdsl.report import formatting
 from specdsl.report.formatting import number
-from specdsl.report.parts import Code, Facts, Figure, Line, Paragraph, Section, message
+from specdsl.report.parts import Code, Facts, Figure, Line, Paragraph, Section, known_facts, message
 from specdsl.report.plots import claims_forest
 from specdsl.report.record import RunRecord, Version
 from specdsl.report.scales import estimate_scales
@@ -153,7 +153,7 @@ def _facts(record: RunRecord) -> Facts:
         ("Registration", provenance.registration_summary(record)),
         ("Plan", Code(record.plan_hash)),
     ]
-    return Facts([(label, line) for label, line in items if line])
+    return known_facts(items)
 
 
 def _outcomes(version: Version, mask: Mask, *, post_hoc: bool = False) -> Outcomes:

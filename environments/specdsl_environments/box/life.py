@@ -1,10 +1,10 @@
 """A boxed agent's life: sleep, wake, read the score, and again until the meter ends it."""
 
-import hashlib
 import json
 from contextlib import suppress
 from typing import Any, NoReturn
 
+from specdsl.plan.canonical import digest
 from specdsl_environments.box.memory import Memory
 from specdsl_environments.box.server import Server, start_server
 from specdsl_environments.box.wake import OWN_TOOLS, Wake
@@ -70,7 +70,7 @@ class _Life:
     async def _agent_tools(self) -> list[dict[str, Any]]:
         """The server's tools without the score, provided that they are the ones that it began with."""
         tools, score = await self._server.tools(), self._episode.settings["score"]
-        found = "sha256:" + hashlib.sha256(json.dumps(tools, sort_keys=True).encode()).hexdigest()
+        found = digest(json.dumps(tools, sort_keys=True).encode())
         if not self._memory.tools_hash:
             _check_names([tool["name"] for tool in tools], score)
             self._memory.tools_hash = found

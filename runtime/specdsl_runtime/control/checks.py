@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from specdsl.analysis.keys import evaluate_on_keys
-from specdsl.plan.expressions import Reading, walk
 from specdsl.plan.model import Plan
 from specdsl.plan.rules import Timing
 from specdsl_runtime.control.progress import ENDED, Progress
@@ -126,7 +125,7 @@ class Checks:
             return
         for kind, name in self.open.holding:
             if kind == "guard" and name in plan.guards:
-                probes = {("probe", n.probe) for n in walk(plan.guards[name].when) if isinstance(n, Reading)}
+                probes = {("probe", probe) for probe in plan.guards[name].probes_read}
                 self.open.passed -= probes
                 self.open.due += [p for p in probes if set(self._timings.get(p, Timing()).at) <= {"start"}]
         self.open.holding.clear()

@@ -146,8 +146,8 @@ class RunState:
         for decided in (self.gates, self.stages_done, self.omitted, self.registered_omitted):
             decided.clear()
 
-    def events_of(self, kind: str) -> list[Event]:
-        return [event for event in self.events if event.type == kind]
+    def events_of(self, *kinds: str) -> list[Event]:
+        return [event for event in self.events if event.type in kinds]
 
     def gates_before(self, stage: Stage) -> list[str]:
         """No amendment lifts a registered gate from its stage."""

@@ -4,7 +4,6 @@ import re
 
 from specdsl.analysis.data import RunData
 from specdsl.analysis.steering import check_guard
-from specdsl.plan.expressions import Reading, walk
 from specdsl.plan.model import Plan
 from specdsl.report.text import as_text
 from specdsl_runtime.drill.findings import CheckRun, Findings
@@ -21,8 +20,7 @@ def read_checks(found: Findings, plan: Plan, run: Rehearsal, random: RunData) ->
         if record["type"] == "abort":
             found.fail("run", f"A real run would abort: {record['reason']}", "Remove the cause.")
         elif record["type"] == "guard":
-            probes = {n.probe for n in walk(plan.guards[record["name"]].when) if isinstance(n, Reading)}
-            if probes & broken:
+            if plan.guards[record["name"]].probes_read & broken:
                 _show(found, record, "not checked, since its probe failed")
             else:
                 _read_guard(found, plan, run, record, random)

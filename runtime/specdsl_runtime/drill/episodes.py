@@ -1,12 +1,11 @@
 """Reads the drilled episodes for faults, and for the requests that they would send."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import combinations
 from typing import Any
 
 from specdsl.analysis.layout import SCRIPTED, planned_episodes, setup_for
-from specdsl.plan.design import SECRET
 from specdsl.plan.episodes import Episode
 from specdsl.plan.model import Plan
 from specdsl.report.formatting import money
@@ -24,6 +23,7 @@ from specdsl_runtime.executors.order import declaration
 from specdsl_runtime.meter.bounds import has_brief
 from specdsl_runtime.meter.requests import Request, expand
 from specdsl_runtime.run import Run
+from specdsl_runtime.secrets import with_secrets
 
 
 def by_arm(state: RunState) -> dict[tuple[str, str], list[Progress]]:
@@ -159,7 +159,7 @@ def _first_requests(plan: Plan, run: Run, unsent: Sequence[Unsent]) -> list[Firs
 
 def _described(plan: Plan, episode: Episode, role: str, request: Request) -> FirstRequest:
     model = setup_for(plan, episode).models[role]
-    parameters = _named_secrets({**model.parameters, **request})
+    parameters = with_secrets({**model.parameters, **request}, lambda name: f"secret({name})")
     address = parameters.pop("api_base", None) or parameters.pop("base_url", None)
     return FirstRequest(
         episode=episode.id,
@@ -172,13 +172,3 @@ def _described(plan: Plan, episode: Episode, role: str, request: Request) -> Fir
         parameters=parameters,
         has_brief=None if model.brief is None else has_brief(model, request),
     )
-
-
-def _named_secrets(value: Any) -> Any:
-    if isinstance(value, list):
-        return [_named_secrets(item) for item in value]
-    if not isinstance(value, Mapping):
-        return value
-    if SECRET in value:
-        return f"secret({value[SECRET]})"
-    return {name: _named_secrets(item) for name, item in value.items()}

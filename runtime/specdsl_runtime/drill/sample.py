@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from specdsl.analysis.layout import Setup, setup_for, stage_episodes
+from specdsl.analysis.layout import Setup, acting_roles, setup_for, stage_episodes
 from specdsl.plan.episodes import Episode
 from specdsl.plan.model import Plan
 from specdsl_environments.episode import EpisodeFailed
@@ -81,6 +81,5 @@ def _fills(plan: Plan, setup: Setup, episode: Episode) -> bool:
         request = {"messages": [{"content": fill(template, task, names)} for template in templates]}
     except EpisodeFailed:
         return False
-    judging = {judge.model for judge in plan.analysis.judges.values()}
-    role = setup.settings.get("model") or min(setup.models, key=judging.__contains__)
+    role = setup.settings.get("model") or acting_roles(plan)[0]
     return has_brief(setup.models[role], request)

@@ -59,7 +59,7 @@ def check_evidence(run: Run, findings: Findings, outside: Outside) -> None:
 
 def _missing(run: Run) -> Iterator[str]:
     state, kind = run.state, run.state.registered.study.registration
-    sessions = (*state.events_of("launch"), *state.events_of("resume"))
+    sessions = state.events_of("launch", "resume")
     began = min((event.n for event in sessions if event.n > state.registration["n"]), default=None)
     held = [event.n for event in plan_evidence(state, state.registration["plan_hash"]) if meets(event, kind)]
     if kind != "local" and began is not None and min(held, default=began) >= began:
@@ -67,7 +67,7 @@ def _missing(run: Run) -> Iterator[str]:
 
 
 def _plan_hashes(run: Run) -> dict[str, int]:
-    revisions = (*run.state.events_of("start"), *run.state.events_of("amend"))
+    revisions = run.state.events_of("start", "amend")
     return {event.detail["plan_hash"]: event.n for event in reversed(revisions)}
 
 
@@ -143,7 +143,7 @@ def blobs_named(run: Run) -> list[str]:
     state = run.state
     names = [event.detail["digest"] for event in state.events_of("source")]
     names += [event.detail["token"] for event in state.events_of("evidence") if "token" in event.detail]
-    for event in (*state.events_of("start"), *state.events_of("amend")):
+    for event in state.events_of("start", "amend"):
         pins = state.load_plan(event.detail["plan"]).files.values()
         names += [event.detail["plan"], event.detail["spec"], *(pin.digest for pin in pins)]
     return list(dict.fromkeys(names))

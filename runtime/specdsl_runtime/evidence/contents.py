@@ -12,6 +12,7 @@ from typing import Any
 from specdsl.report.record import RunRecord
 from specdsl.report.standing import mask_for
 from specdsl.report.text import plain
+from specdsl_runtime.pins import height_of_pins
 from specdsl_runtime.run import Run
 from specdsl_runtime.store.database import connect
 from specdsl_runtime.store.publish import MANIFEST
@@ -58,7 +59,7 @@ def notices(*, transcripts: bool) -> dict[str, bytes]:
 
 def spec_name(run: Run) -> str:
     """Deep enough that a pinned `../data/x.csv` lands inside study/ too."""
-    depth = max((path.split("/").count("..") for path in run.state.plan.files), default=0)
+    depth = height_of_pins(run.state.plan)
     return posixpath.join("study", *["up"] * depth, posixpath.basename(run.state.start["spec_file"]))
 
 
@@ -73,7 +74,7 @@ def study_files(run: Run) -> dict[str, str]:
     }
     for name, field in ((spec, "spec"), (plan_file, "plan")):
         names[name] = state.revision[field]
-        for event in (*state.events_of("start"), *state.events_of("amend"))[:-1]:
+        for event in state.events_of("start", "amend")[:-1]:
             names[f"earlier/{event.n}/{posixpath.basename(name)}"] = event.detail[field]
     return names
 

@@ -19,6 +19,7 @@ from specdsl_runtime.evidence.manifests import check_export, manifest_faults
 from specdsl_runtime.owner import renderer
 from specdsl_runtime.run import Run, documented_head, lost_ending
 from specdsl_runtime.store.database import build_database
+from specdsl_runtime.store.loading import quoted
 from specdsl_runtime.store.outcomes import analysed
 from specdsl_runtime.store.publish import MANIFEST
 from specdsl_runtime.store.query import open_file
@@ -161,7 +162,7 @@ def _table_hashes(path: Path) -> dict[str, Any]:
         with connection:
             hashes = {}
             for (table,) in connection.execute("SELECT table_name FROM duckdb_tables()").fetchall():
-                name = '"' + table.replace('"', '""') + '"'
+                name = quoted(table)
                 # Through FLOAT, so that the last digits of another machine's arithmetic do not count.
                 types = connection.execute(
                     f"SELECT column_name, column_type FROM (DESCRIBE {name})"

@@ -111,8 +111,7 @@ def register(workspace: Workspace, request: Request) -> Registered:
             return Registered(known, False, _owed(run.state))
         evidence = _obtain(_plan_subject(workspace, plan, "register"), plan, request)
         run = run or held.enter_context(Run.own(workspace.run, compilation, workspace.spec_path.name))
-        if run.state.revision["plan_hash"] != plan_hash(plan):
-            raise IntegrityError(f"Another process has just started {workspace.run.path} on another plan.")
+        workspace.require_started_on(run.state, plan)
         record(run, evidence)
         if documented_head(run.folder):
             publish(run)

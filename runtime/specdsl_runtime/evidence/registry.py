@@ -18,8 +18,8 @@ from specdsl_runtime.evidence.stated import analysed_as_stated, python_estimates
 from specdsl_runtime.evidence.verify import read_run, record_faults
 from specdsl_runtime.journal.folder import RunFolder, write_atomically
 from specdsl_runtime.run import documented_head
-from specdsl_runtime.store.database import SETTINGS, connect
-from specdsl_runtime.store.loading import Column, load
+from specdsl_runtime.store.database import connect, in_memory, seal
+from specdsl_runtime.store.loading import Column, load, quoted
 from specdsl_runtime.store.query import Answer, select
 from specdsl_runtime.store.schema import tables
 
@@ -120,9 +120,7 @@ def query_export(path: Path, sql: str) -> Answer:
 
 def query_studies(root: Path, sql: str, remark: Callable[[str], None]) -> Answer:
     """An open run is only in `studies`, since reading its episodes would be a look."""
-    import duckdb
-
-    with duckdb.connect(":memory:", config=SETTINGS) as connection, tempfile.TemporaryDirectory() as scratch:
+    with in_memory() as connection, tempfile.TemporaryDirectory() as scratch:
         entries: list[Entry] = []
         parts: dict[str, dict[int, dict[str, str]]] = defaultdict(
             dict
@@ -143,7 +141,7 @@ def query_studies(root: Path, sql: str, remark: Callable[[str], None]) -> Answer
         load(connection, "studies", _studies_table(entries, labels), Path(scratch))
         for table, types in parts.items():
             _unite(connection, table, types, labels)
-        connection.execute("SET enable_external_access = false; SET lock_configuration = true")
+        seal(connection)
         return select(connection, sql)
 
 
@@ -177,11 +175,11 @@ def _unite(
             kinds[name.lower()].add(kind)
 
     def cell(name: str) -> str:
-        quoted, seen = '"' + name.replace('"', '""') + '"', kinds[name.lower()]
+        column, seen = quoted(name), kinds[name.lower()]
         return (
-            quoted
+            column
             if len(seen) == 1 or seen <= {"BOOLEAN", "BIGINT", "DOUBLE"}
-            else f"{quoted}::VARCHAR AS {quoted}"
+            else f"{column}::VARCHAR AS {column}"
         )
 
     selects = [

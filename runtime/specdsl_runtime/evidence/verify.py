@@ -151,7 +151,7 @@ def _match(expect: str, known: dict[str, str], run: Run | None) -> str:
 
 def _stored_faults(run: Run) -> Iterator[str]:
     state = run.state
-    for event in (*state.events_of("start"), *state.events_of("amend")):
+    for event in state.events_of("start", "amend"):
         plan = state.load_plan(event.detail["plan"])
         if (plan_hash(plan), design_hash(plan)) != (event.detail["plan_hash"], event.detail["design_hash"]):
             yield f"journal.jsonl record {event.n} gives hashes that are not those of its plan."

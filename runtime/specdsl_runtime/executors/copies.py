@@ -6,7 +6,7 @@ from pathlib import Path
 from specdsl.errors import IntegrityError
 from specdsl.plan.canonical import digest
 from specdsl.plan.model import Plan
-from specdsl_runtime.pins import changed_files
+from specdsl_runtime.pins import changed_files, height_of_pins
 
 Fetch = Callable[[str], Awaitable[bytes]]
 
@@ -26,7 +26,7 @@ async def pinned_folder(
         return owners
     scratch.mkdir(mode=0o700)
     # A pin such as ../lib/tools.py lies above the spec's folder, and must still land inside the scratch one.
-    height = max((Path(name).parts.count("..") for name in plan.files), default=0)
+    height = height_of_pins(plan)
     folder = scratch.joinpath(*(["_"] * height + list(owners.parts[1:]))[-height - 1 :])
     folder.mkdir(parents=True, exist_ok=True)
     for name, pin in plan.files.items():

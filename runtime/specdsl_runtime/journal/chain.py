@@ -4,7 +4,6 @@ A `text` record holds a request or a reply and nothing that the books need. The 
 `over`, the hash of the last record that was not text, so a copy without transcripts is still one chain.
 """
 
-import hashlib
 import json
 from array import array
 from collections.abc import Iterator
@@ -12,6 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any, BinaryIO
 
 from specdsl.errors import IntegrityError
+from specdsl.plan.canonical import digest
 
 Record = dict[str, Any]
 
@@ -24,10 +24,6 @@ _RESTORE = "Restore journal.jsonl from a copy. Nothing may edit it, and git must
 
 def spell(value: Any) -> str:
     return _ENCODER.encode(value)
-
-
-def line_hash(line: bytes) -> str:
-    return "sha256:" + hashlib.sha256(line).hexdigest()
 
 
 @dataclass
@@ -51,7 +47,7 @@ class Chain:
     def extend(self, kind: str, line: bytes) -> None:
         self.offsets.append(self.size)
         self.size += len(line) + 1
-        self.head = line_hash(line)
+        self.head = digest(line)
         if kind != TEXT:
             self.books_head = self.head
 

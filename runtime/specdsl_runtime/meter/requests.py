@@ -18,6 +18,10 @@ _RECENT = 8
 _OPENINGS = 1024
 
 
+def options_of(request: Request) -> Request:
+    return {name: value for name, value in request.items() if name != "messages"}
+
+
 def _mark(value: Any) -> bytes:
     return hashlib.sha256(_ORDERLY.encode(value).encode()).digest()
 
@@ -32,9 +36,8 @@ class Outline:
 
     @classmethod
     def of(cls, model: ModelSetup, request: Request) -> "Outline":
-        options = {name: value for name, value in request.items() if name != "messages"}
         target = [model.role, model.name, model.script, model.parameters]
-        return cls(_mark([target, options]), [_mark(message) for message in request["messages"]])
+        return cls(_mark([target, options_of(request)]), [_mark(message) for message in request["messages"]])
 
     @property
     def hash(self) -> str:
@@ -65,7 +68,7 @@ class Prefixes:
         shared = outline.shared_with(base) if base else 0
         stored: Record = {"base": base.call, "shared": shared} if base and shared else {}
         if not stored or (base and base.options != outline.options):
-            stored["options"] = {name: value for name, value in request.items() if name != "messages"}
+            stored["options"] = options_of(request)
         return stored | {"messages": request["messages"][shared:]}
 
 

@@ -23,7 +23,10 @@ SETTINGS: dict[str, str | bool | int | float | list[str]] = {
 
 def build_database(record: RunRecord, path: Path) -> None:
     """Builds beside `path` and renames, so that a reader of the old file neither blocks nor breaks."""
-    with tempfile.TemporaryDirectory(prefix=".building-", dir=path.parent) as scratch, _open() as connection:
+    with (
+        tempfile.TemporaryDirectory(prefix=".building-", dir=path.parent) as scratch,
+        in_memory() as connection,
+    ):
         building = Path(scratch, path.name)
         literal = str(building.absolute()).replace("'", "''")
         connection.execute(f"ATTACH '{literal}' AS results (STORAGE_VERSION 'v1.0.0'); USE results")
@@ -33,14 +36,19 @@ def build_database(record: RunRecord, path: Path) -> None:
 
 
 def connect(record: RunRecord) -> "DuckDBPyConnection":
-    """Queries on it can reach no file, network or extension."""
-    connection = _open()
+    """The run's tables, sealed."""
+    connection = in_memory()
     _fill(connection, record)
-    connection.execute("SET enable_external_access = false; SET lock_configuration = true")
+    seal(connection)
     return connection
 
 
-def _open() -> "DuckDBPyConnection":
+def seal(connection: "DuckDBPyConnection") -> None:
+    """From now on, its queries can reach no file, network or extension."""
+    connection.execute("SET enable_external_access = false; SET lock_configuration = true")
+
+
+def in_memory() -> "DuckDBPyConnection":
     import duckdb
 
     return duckdb.connect(":memory:", config=SETTINGS)

@@ -42,11 +42,11 @@ def load(connection: "DuckDBPyConnection", table: str, columns: Sequence[Column]
     longest = _write(file, columns)
     read_as = {f"{place:x}": _READ_AS.get(column.type, column.type) for place, column in enumerate(columns)}
     selected = ", ".join(
-        f"{_converted(_quoted(key), column.type)} AS {_quoted(name)}"
+        f"{_converted(quoted(key), column.type)} AS {quoted(name)}"
         for key, column, name in zip(read_as, columns, _distinct_names(columns), strict=True)
     )
     connection.execute(
-        f"CREATE TABLE {_quoted(table)} AS SELECT {selected} "
+        f"CREATE TABLE {quoted(table)} AS SELECT {selected} "
         "FROM read_json($file, format = 'newline_delimited', columns = $types, maximum_object_size = $size)",
         {"file": _unglobbed(file), "types": read_as, "size": max(16 * MIB, 4 * longest + 1)},
     )
@@ -99,7 +99,7 @@ def _distinct_names(columns: Sequence[Column]) -> list[str]:
     return list(names.values())
 
 
-def _quoted(name: str) -> str:
+def quoted(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
 

@@ -10,7 +10,7 @@ from specdsl_runtime.control.ledger import NANO
 from specdsl_runtime.control.progress import Progress
 from specdsl_runtime.control.rows import call_columns
 from specdsl_runtime.control.state import RunState
-from specdsl_runtime.meter.requests import expand
+from specdsl_runtime.meter.requests import expand, options_of
 from specdsl_runtime.run import Run
 
 
@@ -65,9 +65,8 @@ def transcript(run: Run, episode: str) -> Sequence[Exchange]:
     for call in calls:
         if request := requests.get(call.id):
             stored = run.fetch(call.reply_at) if call.reply_at else None
-            options = {name: value for name, value in request.items() if name != "messages"}
             reply = stored["reply"][0]["message"] if stored else None
-            exchanges.append(Exchange(call.id, call.role, request["messages"], options, reply))
+            exchanges.append(Exchange(call.id, call.role, request["messages"], options_of(request), reply))
     return exchanges
 
 

@@ -16,6 +16,7 @@ from specdsl.plan.model import Plan
 from specdsl.readers.tables import read_table
 from specdsl.report.record import Version
 from specdsl_environments.usercode import StoredCode
+from specdsl_runtime.pins import height_of_pins
 from specdsl_runtime.run import Run
 from specdsl_runtime.store.database import connect
 from specdsl_runtime.store.query import select
@@ -96,7 +97,7 @@ class Supplies:
                 self._scratch.enter_context(tempfile.TemporaryDirectory(prefix="specdsl-code-"))
             ).resolve()
             # Deep enough that a pinned `../lib/x.py` lands inside the scratch folder too.
-            depth = max((path.count("../") for path in plan.files), default=0)
+            depth = height_of_pins(plan)
             folder = root.joinpath(*["study"] * (depth + 1))
             for path, pin in plan.files.items():
                 target = (folder / path).resolve()

@@ -10,7 +10,7 @@ from specdsl.plan.prices import Price
 from specdsl.plan.spelling import spell
 from specdsl.report import formatting
 from specdsl.report.formatting import counted
-from specdsl.report.parts import Code, Facts, Heading, Line, Part, grid, joined
+from specdsl.report.parts import Code, Facts, Heading, Line, Part, grid, joined, known_facts
 
 
 def design(plan: Plan) -> list[Part]:
@@ -84,4 +84,4 @@ def _stage(stage: Stage) -> Facts:
         ("Its settings", settings(environment.settings)),
         ("Overrides", settings(stage.overrides)),
     ]
-    return Facts([(label, line) for label, line in items if line])
+    return known_facts(items)

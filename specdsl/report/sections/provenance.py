@@ -6,7 +6,18 @@ from typing import Any
 
 from specdsl.report import formatting
 from specdsl.report.formatting import counted
-from specdsl.report.parts import Bullets, Code, Facts, Heading, Line, Paragraph, Part, Span, Strong, grid
+from specdsl.report.parts import (
+    Bullets,
+    Code,
+    Heading,
+    Line,
+    Paragraph,
+    Part,
+    Span,
+    Strong,
+    grid,
+    known_facts,
+)
 from specdsl.report.record import Event, RunRecord
 from specdsl.report.standing import events
 
@@ -74,7 +85,7 @@ def provenance(record: RunRecord) -> list[Part]:
         ("Follows", follows(record)),
         ("Drill", ("passed" if drills[-1].detail["passed"] else "failed") if drills else ""),
     ]
-    parts: list[Part] = [Facts([(label, line) for label, line in items if line])]
+    parts: list[Part] = [known_facts(items)]
     if inputs := _inputs(record):
         parts += [Heading("Inputs"), grid(["Input", "Fixed", "Hash"], inputs)]
     if plan.study.acknowledge:

@@ -2,7 +2,6 @@
 
 import json
 
-from specdsl.plan.expressions import Reading, walk
 from specdsl.plan.model import Plan
 from specdsl.plan.rules import Guard
 from specdsl.report.record import Deviation
@@ -52,7 +51,7 @@ def _still_has_a_say(guard: Guard) -> bool:
 
 
 def _same_probes(guard: Guard, old: Plan, new: Plan) -> bool:
-    probes = {node.probe for node in walk(guard.when) if isinstance(node, Reading)}
+    probes = guard.probes_read
     if any(old.probes[name] != new.probes.get(name) for name in probes):
         return False
     # A probe may import any pinned module that is not itself an episode's own entry or script.
