@@ -126,7 +126,8 @@ for _ in range(4):
     analysis = cli.ok("execute", spec, "--json", env=env).json
     assert 0.018 < analysis["spend"]["cost"] == float(provider.bill) <= 0.02
     assert analysis["episodes"]["cut"] == 1
-    sent = {"model": "stand-in", "max_completion_tokens": 100, "temperature": 0, "extra_body": {}}
+    limits = {"max_tokens": 100, "max_completion_tokens": 100}
+    sent = {"model": "stand-in", **limits, "temperature": 0, "extra_body": {}}
     assert all(r.body == {**sent, "messages": r.messages} and r.key == KEY for r in provider.requests)
     assert KEY not in (tmp_path / "seen").read_text()
 

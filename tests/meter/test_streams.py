@@ -67,6 +67,11 @@ def test_a_running_count_does_not_settle_a_stream_that_broke_off():
     assert usage is None and fault
 
 
+def test_a_stream_with_no_finish_reason_is_whole_only_with_its_usage_and_end_mark():
+    assert read(chat, TEXT, used(1), chat.DONE)[1] is None
+    assert read(chat, TEXT, chat.DONE)[1] and read(chat, TEXT, used(1))[1]
+
+
 @pytest.mark.parametrize("status", [400, 500, 502])
 def test_an_error_status_is_charged_the_usage_that_it_reports(status):
     fault = refusal(Received(status, {}, answer={"error": "Upstream failed.", **used(7, cost="2e-4")}))

@@ -57,6 +57,12 @@ def test_a_request_whose_own_timeouts_outlast_patience_is_an_error(cli, tmp_path
         assert counts(cli.ok("execute", spec, "--json")) == {"finished": 2, "error": 2}
 
 
+def test_a_model_that_is_always_slower_than_its_timeout_is_no_outage(cli, tmp_path):
+    with Provider(latency=0.25) as provider:
+        spec = two_arms(tmp_path, provider.settings() + ", timeout = 0.1s", tasks=1, schedule="retries = 0")
+        assert counts(cli.ok("execute", spec, "--json")) == {"error": 2}
+
+
 def test_failed_replies_that_are_billed_are_errors_and_no_outage(cli, tmp_path):
     with Provider(Fault("empty")) as provider:
         spec = two_arms(tmp_path, provider.settings(), tasks=1, schedule="retries = 1, patience = 0.1s")

@@ -160,8 +160,10 @@ async def _answer(
             return response
         access.delivered(call)
         if not isinstance(outcome, Reply):
-            handled = isinstance(outcome, ProviderRefused) and outcome
-            return _refusal(handled.body, handled.status) if handled else _error(wire, 400, _OVER)
+            if not isinstance(outcome, ProviderRefused):
+                return _error(wire, 400, _OVER)
+            # A proxy's own error page is not JSON, so it has no body to pass on.
+            return _refusal(outcome.body or wire.write_error(outcome.status, str(outcome)), outcome.status)
         whole = dict(outcome.body or translation.from_chat(outcome, body | {FORMAT: wire.NAME}))
         if wire is responses:
             access.history.remember(call.request, whole)

@@ -162,7 +162,7 @@ class Jobs:
 
     async def ping_for(self, waiting: PendingCall) -> None:
         """Finds out whether a waiting call's model is up."""
-        model = waiting.model
+        model = waiting.model_to_ping()
         answer = await self._ask(waiting.progress, "ping", model, lambda: [_ping_request(model)])
         waiting.ping_ended(answer if isinstance(answer, Ending) else None)
 

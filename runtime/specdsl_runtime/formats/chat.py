@@ -54,7 +54,10 @@ def assemble(events: Sequence[Event]) -> Json:
         for call in objects_in(message.get("tool_calls")):
             call.pop("index", None)
         choice["message"] = message
-    if not whole.get("error") and not (choices and all(c.get("finish_reason") for c in choices.values())):
+    # Some servers never give a reason. Their stream is whole if it ends with its usage and the end mark.
+    closed = len(events) > 1 and events[-1][1] == DONE and object_or_empty(events[-2][1]).get("usage")
+    finished = choices and (closed or all(choice.get("finish_reason") for choice in choices.values()))
+    if not whole.get("error") and not finished:
         whole["error"] = BROKE_OFF
         if events and object_or_empty(events[-1][1]).get("choices"):
             whole["usage"] = None  # a running count says nothing of what was billed after it

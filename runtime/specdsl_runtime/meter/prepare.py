@@ -7,7 +7,7 @@ from typing import Any, TypeGuard
 from specdsl.plan.setup import ModelSetup
 from specdsl_runtime.formats import ALTERED, FORMAT, HEADERS, OUR_KEYS, format_of, translation
 from specdsl_runtime.formats.interface import Json, object_or_empty, objects_in
-from specdsl_runtime.meter.providers.services import CONNECTION, target_of
+from specdsl_runtime.meter.providers.services import CONNECTION, is_openais_own, target_of
 from specdsl_runtime.meter.requests import Request
 
 # Anything else that LiteLLM accepts could redirect a call, repeat it, fake its reply or change its price.
@@ -123,23 +123,28 @@ def _prepare_forwarded(model: ModelSetup, request: Mapping[str, Any]) -> Request
     if wire == "responses" and not (target and wire in target.formats):
         body = translation.without_hosted_tools(body, altered)
     if wire != "embeddings":
-        name = _limit_name(model, wire, body)
-        if wire == "chat" and len(given := [body.pop(n) for n in CHAT_LIMITS if n != name and n in body]):
-            body[name] = min([*given, body.get(name, model.max_tokens)])
-        altered += _fit_thinking(body, body.setdefault(name, model.max_tokens), request)
+        names = _limit_names(model, wire, body)
+        if wire == "chat" and (given := [body.pop(n) for n in CHAT_LIMITS if n not in names and n in body]):
+            body[names[0]] = min([*given, body.get(names[0], model.max_tokens)])
+        limit = min(body.setdefault(name, model.max_tokens) for name in names)
+        altered += _fit_thinking(body, limit, request)
     if not body.get(HEADERS):
         body.pop(HEADERS, None)
     return body | ({ALTERED: altered} if altered else {})
 
 
-def _limit_name(model: ModelSetup, wire: str, body: Json) -> str:
-    """The harness's own name for the limit stands, unless the provider is known to want another."""
+def _limit_names(model: ModelSetup, wire: str, body: Json) -> tuple[str, ...]:
+    """The harness's own names for the limit stand, unless the provider is known to want another."""
     if wire != "chat":
-        return "max_output_tokens" if wire == "responses" else "max_tokens"
+        return ("max_output_tokens" if wire == "responses" else "max_tokens",)
     target = target_of(model.name)
     if target is None or target.service.name == "deepseek":
-        return "max_tokens"
-    return "max_completion_tokens" if "max_completion_tokens" in body else target.chat_limit
+        return ("max_tokens",)
+    if "max_completion_tokens" not in body:
+        return (target.chat_limit,)
+    # OpenAI itself refuses a request that has both.
+    takes_both = target.chat_limit == "max_tokens" and not is_openais_own(target, model.parameters)
+    return CHAT_LIMITS if takes_both and "max_tokens" in body else ("max_completion_tokens",)
 
 
 def _contained(

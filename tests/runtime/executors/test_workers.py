@@ -14,7 +14,7 @@ import pytest
 from tests.support.cli import wait_until
 from tests.support.processes import alive
 from tests.support.provider import Provider
-from tests.support.study import SCRIPTED, counts, edit, every_byte, journal, run_folder, two_arms
+from tests.support.study import SCRIPTED, counts, edit, every_byte, journal, run_folder, two_arms, write
 
 # A lease runs on the real clocks of two processes. This is the longest stall that its two tests survive.
 LEASE = 5
@@ -40,6 +40,15 @@ def reply(messages):
     with open(os.environ["TRAIL"] + ".bill", "a") as file:
         print(messages[0]["content"], file=file)
     return "ok"
+"""
+TURNED_AWAY = """
+import os, urllib.request
+headers = {"Authorization": "Bearer " + os.environ["OPENAI_API_KEY"]}
+url = os.environ["OPENAI_BASE_URL"] + "/completions"
+try:
+    urllib.request.urlopen(urllib.request.Request(url, b"{}", headers))
+except OSError:
+    open(os.environ["SPECDSL_RESULT"], "w").write('{"passed": false}')
 """
 # Loaded by each Python process that a test starts. It stops any use of an address beyond loopback.
 LOOPBACK_ONLY = """
@@ -101,6 +110,21 @@ def test_two_workers_give_the_estimates_of_one_process_and_stay_on_loopback(cli,
     steps = "select episode, turn from steps order by all"
     assert cli.rows(spec, steps) == cli.rows(tmp_path / "alone", steps)
     cli.ok("verify", spec)
+
+
+def test_a_request_that_a_worker_turns_away_is_journaled(cli, tmp_path, trail):
+    spec = """
+    tasks = 1..1
+    model agent { name = "scripted", script = "model.py:reply", max_tokens = 50, price = free }
+    environment command { argv = ["python", "-S", "harness.py"] }
+    budget { cost = $1 }
+    measure passed = bool
+    estimate rate { value = mean(passed) }
+    """
+    spec = write(tmp_path / "study", spec, harness=TURNED_AWAY, model=BILLED)
+    assert counts(cli.ok("execute", spec, "--workers", 1, "--json", env=trail.env)) == {"finished": 1}
+    [record] = journal(spec, "turn_away")
+    assert "/v1/completions is not served" in record["reason"]
 
 
 def test_a_worker_killed_with_calls_in_flight_never_passes_the_cap(cli, tmp_path, trail):

@@ -10,13 +10,12 @@ from specdsl_runtime.formats import FORMAT, HEADERS, chat, embeddings, messages,
 from specdsl_runtime.formats.endings import finish_reason
 from specdsl_runtime.formats.interface import Event, Json, WireFormat, object_or_empty
 from specdsl_runtime.meter.faults import ProviderFault
+from specdsl_runtime.meter.prepare import OUTPUT_LIMITS
 from specdsl_runtime.meter.providers import outcomes, services, transport
 from specdsl_runtime.meter.providers.interface import Sent
 from specdsl_runtime.meter.providers.replies import plain_choice
 from specdsl_runtime.meter.providers.transport import LARGE_OUTPUT, Received
 from specdsl_runtime.meter.usage import read_usage
-
-_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 
 
 async def send(
@@ -51,7 +50,7 @@ async def count_tokens(
 
 
 def wants_stream(body: Mapping[str, Any]) -> bool:
-    return any(type(limit) is int and limit > LARGE_OUTPUT for limit in map(body.get, _LIMITS))
+    return any(type(limit) is int and limit > LARGE_OUTPUT for limit in map(body.get, OUTPUT_LIMITS))
 
 
 def as_stream(wire: WireFormat, body: Json) -> Json:
@@ -103,7 +102,8 @@ def read_reply(
         reply = Reply([plain_choice(choice, think_tags=tags) for choice in choices], name, usage)
     stop_reason = "completed" if wire is embeddings else stop_reason
     parameters = outcomes.parameters_of(body)
-    return Sent(reply, parameters, stop_reason, received.first_token, headers=received.headers)
+    sent = Sent(reply, parameters, stop_reason, received.first_token, headers=received.headers)
+    return outcomes.with_unstated_endings(sent, answer, body)
 
 
 def _finished(choice: Json, wire: WireFormat) -> Json:

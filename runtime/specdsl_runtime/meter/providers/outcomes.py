@@ -4,16 +4,21 @@ import json
 import os
 import re
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 from specdsl_environments.episode import Usage
-from specdsl_runtime.formats import chat
+from specdsl_runtime.formats import chat, messages, responses
 from specdsl_runtime.formats.endings import ERROR, finish_reason
 from specdsl_runtime.formats.events import read_object
 from specdsl_runtime.formats.interface import Json, object_or_empty, objects_in
 from specdsl_runtime.meter.faults import FaultKind, ProviderFault, cause_of, kind_of, retry_after
+from specdsl_runtime.meter.prepare import OUTPUT_LIMITS
+from specdsl_runtime.meter.providers.interface import Sent
 from specdsl_runtime.meter.providers.transport import Received
 from specdsl_runtime.meter.usage import read_usage
+
+NO_STATED_ENDING = "accepted replies with no finish reason"
 
 _CONVERSATION = frozenset(
     {"messages", "system", "contents", "system_instruction", "input", "instructions", "prompt"}
@@ -40,6 +45,23 @@ def stop_reason(answer: Mapping[str, Any]) -> str | None:
     """Of several choices, a truncated one speaks for the call."""
     reasons = sorted(stop_reasons(answer), key=lambda reason: finish_reason(reason) != "length")
     return reasons[0] if reasons else object_or_empty(answer.get("promptFeedback")).get("blockReason")
+
+
+def with_unstated_endings(sent: Sent, answer: Mapping[str, Any], body: Mapping[str, Any]) -> Sent:
+    """A choice with no word on why it ended is no `stop`. It is a `length` if it used up the limit."""
+    given = next(filter(None, (wire.read_choices(answer) for wire in (chat, messages, responses))), None)
+    given = given or [{"finish_reason": c.get("finishReason")} for c in objects_in(answer.get("candidates"))]
+    unstated = {index for index, choice in enumerate(given) if not choice.get("finish_reason")}
+    if not unstated or len(stop_reasons(answer)) >= len(given):
+        return sent
+    usage, limits = sent.reply.usage, [n for n in map(body.get, OUTPUT_LIMITS) if type(n) is int]
+    finish = "length" if usage and limits and usage.output_tokens >= min(limits) else None
+    choices = [
+        {**choice, "finish_reason": finish} if index in unstated else choice
+        for index, choice in enumerate(sent.reply.choices)
+    ]
+    reply = replace(sent.reply, choices=choices)
+    return replace(sent, reply=reply, altered=(*sent.altered, NO_STATED_ENDING))
 
 
 def ended_in_error(received: Received, usage: Usage | None) -> ProviderFault | None:
@@ -81,7 +103,7 @@ def refusal(received: Received) -> ProviderFault:
     elif 300 <= status < 400:
         message = f"the provider answered {status}, a redirect; set `api_base` to the address that it means"
     cause = cause_of(status, text) if kind == "rejected" else None
-    body = (received.answer or chat.write_error(status, text)) if cause else None
+    body = received.answer if cause else None
     wait = retry_after(received.headers)
     # An error reply is free unless it says otherwise. An overflow, a filter or a bad key ran nothing.
     usage = None if cause or kind == "account" else read_usage(received.answer)

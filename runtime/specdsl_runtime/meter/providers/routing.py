@@ -21,11 +21,20 @@ from specdsl_runtime.formats import (
     responses,
     translation,
 )
+from specdsl_runtime.formats.endings import ERROR
 from specdsl_runtime.formats.interface import BadRequest, object_or_empty, present
 from specdsl_runtime.journal.scrub import Scrubber
 from specdsl_runtime.meter import prepare
 from specdsl_runtime.meter.faults import ProviderFault
-from specdsl_runtime.meter.providers import direct, litellm, own_calls, scripted, services, transport
+from specdsl_runtime.meter.providers import (
+    direct,
+    litellm,
+    outcomes,
+    own_calls,
+    scripted,
+    services,
+    transport,
+)
 from specdsl_runtime.meter.providers.interface import Send, Sent
 from specdsl_runtime.meter.requests import Request
 from specdsl_runtime.secrets import secrets_in
@@ -69,10 +78,21 @@ def _direct_target(model: ModelSetup) -> services.Target | None:
     return None if services.needs_litellm_to_connect() else services.target_of(model.name)
 
 
+def _refused_options(model: ModelSetup) -> set[str]:
+    """Those of Anthropic's options that LiteLLM would pass on to a provider which refuses unknown ones."""
+    target = services.target_of(model.name)
+    if target and target.service.name == "openai":
+        strict = bool(target.row) or services.is_openais_own(target, model.parameters)
+    else:
+        strict = model.name.startswith(("azure/", "groq/"))
+    return {"top_k", "cache_control"} if strict else set()
+
+
 class _Router:
     def __init__(self, folder: Path, stand_in: Send | None) -> None:
         self._folder, self._stand_in = folder, stand_in
         self._without_responses: set[tuple[str, str]] = set()  # servers that turned out to lack that route
+        self._state_endings: set[str] = set()  # roles whose model has said why a reply ended
         self._scrubbers: dict[str, Scrubber] = {}
         self._targets: dict[str, services.Target | None] = {}
 
@@ -83,8 +103,19 @@ class _Router:
             sent = await self._chat(model, request)
         else:
             sent = self._scrubbed(model, await self._for_harness(model, request))
+        self._check_ending(model, sent)
         altered = tuple(dict.fromkeys((*request.get(ALTERED, ()), *sent.altered)))
         return sent if altered == sent.altered else replace(sent, altered=altered)
+
+    def _check_ending(self, model: ModelSetup, sent: Sent) -> None:
+        """A missing finish reason is a fault, except from a server that never gives one."""
+        if sent.stop_reason:
+            self._state_endings.add(model.role)
+        if outcomes.NO_STATED_ENDING in sent.altered and model.role in self._state_endings:
+            message = "the provider's reply did not say why it ended, so it may have been cut short"
+            raise ProviderFault(
+                "empty", message, None, 200, sent.reply.usage, headers=sent.headers, stop_reason=ERROR
+            )
 
     def _target(self, model: ModelSetup) -> services.Target | None:
         if model.name not in self._targets:
@@ -121,7 +152,8 @@ class _Router:
             return await direct.send(target, model, wire, body, request)
         except ProviderFault as fault:
             lacks_route = wire is responses and fault.status in _NO_SUCH_ROUTE and "chat" in target.formats
-            if not lacks_route or request.get("previous_response_id") or "api.openai.com" in server[1]:
+            own = services.is_openais_own(target, model.parameters)
+            if not lacks_route or request.get("previous_response_id") or own:
                 raise
         sent = await self._translated(model, request)
         self._without_responses.add(server)
@@ -144,6 +176,9 @@ class _Router:
                 del asked["output_config"]
         if format_of(request) is not chat:
             asked["drop_params"] = True  # the harness cannot know which options this provider lacks
+            for name in sorted(asked.keys() & _refused_options(model) - model.parameters.keys()):
+                del asked[name]
+                altered.append(prepare.dropped(name))
         sent = await self._chat(model, asked | ({"stream": True} if request.get("stream") is True else {}))
         reply = replace(sent.reply, body=translation.from_chat(sent.reply, request))
         return replace(sent, reply=reply, altered=(*altered, *sent.altered))

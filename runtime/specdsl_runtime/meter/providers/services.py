@@ -99,6 +99,11 @@ def base_address(service: Service, settings: Mapping[str, Any]) -> str:
     return address
 
 
+def is_openais_own(target: Target, settings: Mapping[str, Any]) -> bool:
+    """`openai/` also names every server that copies its format, and most of those are less strict."""
+    return target.service.name == "openai" and "api.openai.com" in base_address(target.service, settings)
+
+
 def url(service: Service, settings: Mapping[str, Any], path: str) -> str:
     base, mark, query = base_address(service, settings).partition("?")
     base = base.rstrip("/")

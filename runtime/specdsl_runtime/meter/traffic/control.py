@@ -8,7 +8,7 @@ import os
 import re
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from specdsl.plan.design import Schedule
 from specdsl.plan.setup import SCRIPTED, ModelSetup
@@ -19,6 +19,7 @@ from specdsl_runtime.control.episode_state import EpisodeState
 from specdsl_runtime.control.state import RunState
 from specdsl_runtime.meter.faults import ProviderFault
 from specdsl_runtime.meter.providers.interface import Sent
+from specdsl_runtime.meter.providers.services import DEFAULT_TIMEOUT
 from specdsl_runtime.meter.traffic.allowances import UNITS, Pace, StatedAllowance, Unit, stated_limits
 from specdsl_runtime.meter.traffic.outages import Health
 from specdsl_runtime.meter.traffic.throttle import Mark, Throttle
@@ -26,6 +27,7 @@ from specdsl_runtime.meter.traffic.throttle import Mark, Throttle
 _SHARE_OF_RATE = 0.98  # of a written `rate`, since calls do not arrive as evenly as they leave
 _RATE_WINDOW = 60.0
 _SLOW_FAILURE_SECONDS = 0.5
+_LONGEST_PING_SECONDS = 60.0  # unless the model's own timeout is longer
 _LEAST_PATIENCE = 10.0  # real seconds, however fast the run's clock goes
 _TOO_LARGE = re.compile(
     r"request (is )?too large|(larger|greater) than (the |your )?(token )?(rate|limit)", re.I
@@ -61,6 +63,7 @@ class _Route:
     busy_at: float = -math.inf  # when a call was last accepted, or an ordinary one refused
     failing_since: float | None = None
     last_fault: str = ""
+    ping_stretch: float = 1.0  # how many times the model's timeout a ping is given
     blames_request: bool = False  # the last failure used up a retry, so its request will end without a pause
     waiting: dict[PendingCall, None] = field(default_factory=dict)
 
@@ -258,6 +261,14 @@ class PendingCall:
             self._control.wake_at(moment, now)
         return moment <= now
 
+    def model_to_ping(self) -> ModelSetup:
+        """Pings that time out are given longer, since a model that is slower than its timeout is not down."""
+        own = float(self.model.parameters.get("timeout") or DEFAULT_TIMEOUT)
+        seconds = min(own * self._line.ping_stretch, _LONGEST_PING_SECONDS)
+        if seconds <= own:
+            return self.model
+        return replace(self.model, parameters={**self.model.parameters, "timeout": seconds})
+
     def ping_ended(self, ending: Ending | None) -> None:
         """Of the ping that this call asked for. One that could not even be sent must not hold the run."""
         health, now = self._line.health, time.monotonic()
@@ -337,6 +348,7 @@ class PendingCall:
                 health.answer(self._mark.time, now)
             else:
                 health.fail_ping(fault.retry_after, now)
+                self._line.ping_stretch *= 4 if fault.message.startswith("timeout") else 1
             self._final = True
             return
         own = self._billed or not self._may_be_outage
