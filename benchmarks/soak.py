@@ -4,11 +4,14 @@ import argparse
 import json
 import os
 import random
+import shutil
 import signal
 import subprocess
 import sys
 import tempfile
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 from benchmarks.measuring import ROOT, SPECDSL
@@ -17,6 +20,7 @@ from benchmarks.troubled import TroubledProvider
 
 EPISODES, TURNS, CONCURRENCY, CAP = 16, 4, 6, 0.1
 _MOST_SESSIONS = 12
+_SESSION_SECONDS = 120
 _CONVERSATION = f"""
 async def run(episode):
     messages = []
@@ -58,6 +62,7 @@ def _run(folder, options, signals, flags):
         spec.write_text(f"{text}estimate paid {{ value = sum(cost) }}\n")
         (scratch := folder / "tmp").mkdir()
         env = {**os.environ, "TMPDIR": str(scratch), "NO_PROXY": "127.0.0.1", "OPENAI_API_KEY": "none"}
+        env["PYTHONFAULTHANDLER"] = "1"  # so that aborting a hung session prints where it was
         codes, stops = [], 0
         while len(codes) < _MOST_SESSIONS and 0 not in codes:
             command, sent = (*SPECDSL, "execute", spec, "--json", *flags), []
@@ -71,7 +76,10 @@ def _run(folder, options, signals, flags):
                     process.send_signal(sent[-1])
 
             provider.on_request = on_request
-            out, err = process.communicate()
+            try:
+                out, err = process.communicate(timeout=_SESSION_SECONDS)
+            except subprocess.TimeoutExpired:
+                return None, [f"session {len(codes) + 1} hung: {_abort(process)}"]
             codes.append(process.returncode)
             stops += len(sent) > 1 or signal.SIGKILL in sent  # only these may lose calls in flight
             if process.returncode not in (0, 130, *(-number for number in sent)):
@@ -83,6 +91,18 @@ def _run(folder, options, signals, flags):
     if left := [path.name for path in (*scratch.iterdir(), *folder.rglob(".specdsl-tmp-*"))]:
         broken.append(f"it left {left}")
     return analysis, broken
+
+
+def _abort(process):
+    """Ends a session that has outlasted its time, and gives the end of what it printed."""
+    if process.poll() is not None:
+        return "a process that it started outlived it"
+    process.send_signal(signal.SIGABRT)
+    try:
+        return process.communicate(timeout=10)[1].decode()[-4000:]
+    except subprocess.TimeoutExpired:
+        process.kill()
+        return "it did not end when aborted"
 
 
 def _broken_promises(spec, analysis, provider, stops):
@@ -101,28 +121,44 @@ def _broken_promises(spec, analysis, provider, stops):
         yield "a recorded reply was bought again"
 
 
+def _try_seed(scratch, estimates, seed):
+    """Gives whether the run failed, and a line that says how. A failed run's folder is kept."""
+    options, signals = _trouble(random.Random(seed))
+    flags, folder = ("--workers", "2") if seed % 2 else (), scratch / str(seed)
+    analysis, broken = _run(folder, options, signals, flags)
+    if analysis and analysis["estimates"] != estimates:
+        broken.append("its estimates differ")
+    if not broken:
+        shutil.rmtree(folder)
+    sent = ", ".join(one.name for _, one in sorted(signals.items())) or "no signal"
+    where = "workers" if flags else "one process"
+    return bool(broken), f"seed {seed} ({where}; {sent}): {'; '.join(broken) or 'ok'}"
+
+
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks.soak", description=__doc__)
     parser.add_argument("--runs", type=int, default=200)
     parser.add_argument("--first-seed", type=int, default=0)
+    parser.add_argument("--jobs", type=int, default=1, help="how many runs go at once")
     parser.add_argument("--quick", action="store_const", const=2, dest="runs", help="two runs")
     given, failed = parser.parse_args(), 0
-    with tempfile.TemporaryDirectory(prefix="specdsl-benchmark-") as scratch:
-        undisturbed, broken = _run(Path(scratch, "undisturbed"), {}, {}, ())
-        if broken:
-            sys.exit(f"The undisturbed run failed: {broken}")
-        for seed in range(given.first_seed, given.first_seed + given.runs):
-            options, signals = _trouble(random.Random(seed))
-            flags = ("--workers", "2") if seed % 2 else ()
-            analysis, broken = _run(Path(scratch, str(seed)), options, signals, flags)
-            if analysis and analysis["estimates"] != undisturbed["estimates"]:
-                broken.append("its estimates differ")
-            failed += bool(broken)
-            sent = ", ".join(one.name for _, one in sorted(signals.items())) or "no signal"
-            where = "workers" if flags else "one process"
-            print(f"seed {seed} ({where}; {sent}): {'; '.join(broken) or 'ok'}", flush=True)
+    # Under nohup or `&` these are ignored, and the sessions would inherit that.
+    for one in (signal.SIGHUP, signal.SIGINT):
+        if signal.getsignal(one) is signal.SIG_IGN:
+            signal.signal(one, lambda *_: None)
+    scratch = Path(tempfile.mkdtemp(prefix="specdsl-benchmark-"))
+    undisturbed, broken = _run(scratch / "undisturbed", {}, {}, ())
+    if broken:
+        sys.exit(f"The undisturbed run failed: {broken}. It is in {scratch}.")
+    seeds = range(given.first_seed, given.first_seed + given.runs)
+    with ThreadPoolExecutor(given.jobs) as jobs:
+        for has_failed, line in jobs.map(partial(_try_seed, scratch, undisturbed["estimates"]), seeds):
+            failed += has_failed
+            print(line, flush=True)
     print(f"{given.runs - failed} of {given.runs} runs ended as the undisturbed one did.")
-    sys.exit(int(bool(failed)))
+    if failed:
+        sys.exit(f"The others are in {scratch}.")
+    shutil.rmtree(scratch)
 
 
 if __name__ == "__main__":
