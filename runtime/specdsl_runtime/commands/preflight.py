@@ -1,13 +1,14 @@
 """Everything that can be checked for free, before a plan is locked or a call is paid for."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from specdsl.analysis.layout import planned_episodes, setup_for
-from specdsl.compiler.pipeline import Compilation
 from specdsl.errors import InputError
 from specdsl.plan.model import Plan
 from specdsl.plan.setup import Setup
@@ -17,6 +18,9 @@ from specdsl_runtime.executors.attempt_spec import declaration, runner
 from specdsl_runtime.meter.batches.apis import body_for
 from specdsl_runtime.meter.providers.routing import needs_litellm
 from specdsl_runtime.secrets import declared_secrets, hidden_names, require_secrets
+
+if TYPE_CHECKING:  # a worker imports this module, and has no use for the compiler
+    from specdsl.compiler.pipeline import Compilation
 
 
 def distinct_setups(plan: Plan) -> Iterator[Setup]:
