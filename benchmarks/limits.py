@@ -23,16 +23,20 @@ def rates(folder, quick):
     requests, tokens = {"limit": (5, 10)}, {"limit": (8000, 24_000), "by_tokens": True}
     cases = {
         "300 requests a minute, learned from 429s": (requests, "", 300, ONE_CALL),
-        "the same, learned from headers": ({**requests, "headers": True}, "", 300, ONE_CALL),
-        "the same, written as `rate`": (requests, ", rate = { requests = 300 }", 300, ONE_CALL),
+        "the same, on two workers": (requests, "", 300, ONE_CALL, "--workers", "2"),
+        "the same, in bursts of at most two, for 30 s": ({"limit": (5, 2)}, "", 150, ONE_CALL),
+        "300 requests a minute, learned from headers": ({**requests, "headers": True}, "", 300, ONE_CALL),
+        "300 requests a minute, written as `rate`": (requests, ", rate = { requests = 300 }", 300, ONE_CALL),
         "480k tokens a minute, learned from 429s": (tokens, "", 32, _TEN_TURNS),
     }
-    for number, (work, (options, written, size, code)) in enumerate(cases.items()):
+    for number, (work, (options, written, size, code, *flags)) in enumerate(cases.items()):
         episodes = 2 if quick else size
         with TroubledProvider(latency=0.01 if quick else 1, **options) as provider:
             model = provider.settings + written
-            execute(write_study(folder / str(number), episodes, code, model=model, concurrency=16), episodes)
-        share = provider.accepted / (provider.times[-1] - provider.times[0]) / options["limit"][0]
+            spec = write_study(folder / str(number), episodes, code, model=model, concurrency=16)
+            execute(spec, episodes, *flags)
+        rate, burst = options["limit"]
+        share = provider.accepted / (burst + rate * (provider.times[-1] - provider.times[0]))
         yield Row(
             work,
             f"{share:.0%} of the rate, {provider.refused} refused",

@@ -79,6 +79,27 @@ def test_most_of_an_unknown_rate_is_used_with_few_refusals(kind, rate, extent, s
     assert refused < 200
 
 
+@pytest.mark.parametrize(
+    ("kind", "rate", "extent"),
+    [(bucket, 5, 2), (bucket, 5, 3), (bucket, 20, 5), (window, 5, 1), (window, 20, 1)],
+)
+def test_a_short_run_uses_the_rate_though_every_retry_after_is_one_second(kind, rate, extent):
+    seconds, refused = drive(kind(rate, extent), RETRY_AFTER["one"], 30 * rate)
+    assert 30 / seconds >= 0.85
+    assert refused < 100
+
+
+def test_a_provider_that_refuses_everything_is_soon_asked_only_once_a_second():
+    limited, asked = bucket(20, 5), []
+
+    def limiter(now, amount):
+        asked.append(now)
+        return 1 if 10 < now < 40 else limited(now, amount)
+
+    drive(limiter, RETRY_AFTER["one"], 400)
+    assert sum(15 < now < 40 for now in asked) <= 25
+
+
 def test_the_pace_recovers_once_a_limit_has_gone():
     limited = bucket(5, 10)
     seconds, _ = drive(lambda now, amount: limited(now, amount) if now < 20 else None, math.ceil, 10_000)

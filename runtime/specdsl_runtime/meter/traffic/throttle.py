@@ -2,7 +2,8 @@
 
 Each 429 holds every call for its Retry-After. From the second on, calls are also spaced. What was accepted
 between two 429s is a rate that the provider allows, and the pace that led to the second is one that it does
-not, so the new pace lies between them. It then rises, slowly at first, in case the limit has gone.
+not, so the new pace lies between them. It climbs back to the one that failed, since a hold leaves some of the
+rate unused and so understates it. It also rises past that, slowly at first, in case the limit has gone.
 """
 
 import math
@@ -15,7 +16,7 @@ from specdsl_runtime.meter.traffic.allowances import Pace
 _FIRST_HOLD, _LONGEST_HOLD = 0.2, 8.0  # for a 429 that names no time
 _TRIAL_SECONDS = 0.2  # after a hold one call goes alone, for long enough to be refused
 _MEMORY_SECONDS = 300.0
-_CALLS_TO_DOUBLE = 250
+_CALLS_TO_CLIMB, _CALLS_TO_DOUBLE = 120, 250
 _FEW_CALLS = 12  # a rate that is measured on fewer is rough
 
 
@@ -38,9 +39,9 @@ class Throttle:
         self._last: Mark | None = None  # the call whose 429 began the last hold
         self._held_from = -1  # the number of the first call sent after that
         self._refused_calls, self._refused_tokens = 0, 0.0  # since `_last`
-        self._allowed: deque[tuple[float, float]] = deque(maxlen=64)  # times, and the rates measured then
+        self._allowed: deque[tuple[float, float]] = deque(maxlen=3)  # times, and the rates measured then
         self._sample = 0, 0.0, 0.0  # calls, amount and seconds that are not yet in `_allowed`
-        self._least_measured, self._holds_waste = math.inf, False
+        self._too_fast = 0.0  # the pace that led to the last 429
         self._fruitless = 0  # holds in a row between which nothing was accepted
         self._on_trial = False
 
@@ -59,8 +60,10 @@ class Throttle:
         return mark
 
     def _risen(self, rate: float, mark: Mark) -> float:
-        progress = min(100.0, max(0, mark.calls - self._held_from) / _CALLS_TO_DOUBLE)
-        return rate * (1 + 0.15 * progress + 0.85 * progress**3)
+        calls = max(0, mark.calls - self._held_from)
+        climbed = rate * math.pow(max(1, self._too_fast / rate), min(1, calls / _CALLS_TO_CLIMB))
+        progress = min(100.0, calls / _CALLS_TO_DOUBLE)
+        return climbed * (1 + 0.15 * progress + 0.85 * progress**3)
 
     def discount(self, tokens: float) -> None:
         """A call was refused, and used none of the rate."""
@@ -76,9 +79,9 @@ class Throttle:
                 wait = min(_LONGEST_HOLD, _FIRST_HOLD * 2 ** min(self._fruitless, 10)) * random.uniform(
                     0.8, 1
                 )
-        if self._holds_waste and self.rate and not self._fruitless and wait == 1:
+        if self.rate and wait == 1:
             # Retry-After is in whole seconds, so this may mean far less. Only the refused call waits it out.
-            wait = min(1, (tokens if by_tokens else 1) / self.rate)
+            wait = min(1, 3 ** min(self._fruitless, 10) * (tokens if by_tokens else 1) / self.rate)
         self.discount(tokens)
         self.held_until = max(self.held_until, now + (wait or 0))
         self._pace.free_at = self.held_until
@@ -87,7 +90,7 @@ class Throttle:
         if by_tokens != self.by_tokens:
             self.by_tokens, self.rate = by_tokens, None
             self._allowed.clear()
-            self._sample, self._least_measured = (0, 0.0, 0.0), math.inf
+            self._sample = 0, 0.0, 0.0
         if (last := self._last) is None:
             return
         calls = mark.calls - last.calls - self._refused_calls
@@ -96,10 +99,6 @@ class Throttle:
         if calls <= 0 or accepted <= 0 or mark.time <= last.time:
             return
         span = mark.time - last.time
-        measured = accepted / span
-        if measured * (1 - 1 / calls) > 1.05 * self._least_measured:
-            self._holds_waste = True  # a slower pace got more through, so the rate was left unused
-        self._least_measured = min(self._least_measured, measured * (1 + 1 / calls))
         self._sample = self._sample[0] + calls, self._sample[1] + accepted, self._sample[2] + span
         sampled = self._sample[1] / self._sample[2]
         if self._sample[0] >= _FEW_CALLS:
@@ -107,5 +106,5 @@ class Throttle:
             self._sample = 0, 0.0, 0.0
         allowed = max((rate for time, rate in self._allowed if time > now - _MEMORY_SECONDS), default=sampled)
         burst = max(0.001, mark.time - max(last.time, self.held_until))
-        too_fast = self._risen(self.rate, mark) if self.rate else min(16 * allowed, accepted / burst)
-        self.rate = 0.98 * max(allowed, math.sqrt(allowed * too_fast))
+        self._too_fast = self._risen(self.rate, mark) if self.rate else min(16 * allowed, accepted / burst)
+        self.rate = 0.98 * max(allowed, math.sqrt(allowed * self._too_fast))
