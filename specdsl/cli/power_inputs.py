@@ -14,6 +14,7 @@ from specdsl.cli.plans import print_warnings
 from specdsl.compiler.pipeline import Compilation
 from specdsl.errors import InputError
 from specdsl.plan.analysis import FileSource, RunSource, Scenario, Source
+from specdsl.plan.expressions import TASK_FIELD
 from specdsl.readers.tables import read_table
 from specdsl_environments.usercode import load_entry
 from specdsl_runtime.workspace import Workspace
@@ -75,6 +76,7 @@ def _pilot_rows(path: Path) -> list[Row]:
         {
             **row.values,
             **row.episode.levels,
+            **{TASK_FIELD + name: cell for name, cell in row.episode.task.fields.items()},
             "arm": row.episode.arm,
             "task": row.episode.task.id,
             "status": row.status,

@@ -51,7 +51,7 @@ def test_draws_have_the_stated_mean_and_correlation_within_a_task(tmp_path):
       draw x = normal(3, 2)
       draw passed = bernoulli(50%, icc = 0.5) }"""
     plan = planned(tmp_path, spec)
-    world = ScenarioGenerator(plan.analysis.scenarios["s"], {}, planned_episodes(plan.design))
+    world = ScenarioGenerator(plan.analysis.scenarios["s"], {}, planned_episodes(plan.design), {})
     drawn = {name: np.reshape(cells, (-1, 2)) for name, cells in world.draw(np.random.default_rng(1)).items()}
     assert (drawn["price"].mean(), drawn["x"].mean(), drawn["x"].std()) == pytest.approx((2, 3, 2), abs=0.06)
     assert np.corrcoef(np.log(drawn["price"]).T)[0, 1] == pytest.approx(0.8, abs=0.02)
@@ -175,3 +175,20 @@ def test_a_pilot_is_swept_over_tasks_and_plotted(cli, tmp_path):
     assert "List two seeds" in cli(*command[:4], "--seeds", "1,2").err
     for options in (["--tasks", "many"], ["--tasks", "9999999"], ["--plot", "p.svg"], ["--simulations", "0"]):
         assert cli(*command[:4], *options).code == 2
+
+
+def test_a_resampled_reply_is_scored_against_its_own_question(cli, tmp_path):
+    spec = """tasks = file("q.csv")  arm a {}  arm b {}
+    environment imported { file = "results.csv" }  measure reply = text
+    let correct = last_number(reply) == task.answer
+    estimate gain { pair = task, value = mean(b.correct - a.correct), interval = tango() }
+    claim c { require better = gain.lower > 0 }
+    source earlier = file("results.csv")  scenario s { draw reply = resample(earlier) }"""
+    (tmp_path / "s.prereg").write_text(spec)
+    (tmp_path / "q.csv").write_text("question,answer\n" + "".join(f"q,{n}\n" for n in range(1, 41)))
+    rows = "".join(f"a,{n},It is {n * (n % 2)}\nb,{n},It is {n}\n" for n in range(1, 41))
+    (tmp_path / "results.csv").write_text("arm,task,reply\n" + rows)
+    assert cli("execute", "s.prereg").code == 0
+    found = cli("power", "s.prereg", "--pilot", "s.run", "--simulations", "20", "--json").json["scenarios"]
+    for name in ("pilot", "s"):
+        assert found[name]["intervals"]["gain"]["truth"] == pytest.approx(0.5, abs=0.08)

@@ -18,6 +18,7 @@ from specdsl.plan.task_fields import field_at
 from specdsl.readers.cells import parse_cell
 
 COUNTED = "#counted"  # a column that no spec can spell
+RESAMPLED = "#"  # before `task.FIELD`: the field of the task whose results a simulation has copied
 EPISODE_KEYS = frozenset({"episode", "stage", "arm", "task", "seed"})
 
 
@@ -141,7 +142,11 @@ class EpisodeFrame(Frame):
             return self.cells("task")
         if name.startswith(TASK_FIELD):
             field = name.removeprefix(TASK_FIELD)
-            return [_unless_blank(field_at(episode.task.fields, field)) for episode in self.episodes]
+            cells = [field_at(episode.task.fields, field) for episode in self.episodes]
+            if self.values:
+                copied = RESAMPLED + name
+                cells = [row.get(copied, cell) for row, cell in zip(self.values, cells, strict=True)]
+            return [_unless_blank(cell) for cell in cells]
         if name in self.whole:
             return self.whole[name]
         if not self.values:

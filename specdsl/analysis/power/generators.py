@@ -1,23 +1,27 @@
 """What each episode reports in one simulated study: drawn from a scenario, or resampled from real rows."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import NormalDist
 from typing import Any, Protocol
 
 import numpy as np
+from pydantic import BaseModel
 
 from specdsl.analysis.data import Row, SourceRows
-from specdsl.analysis.engine.frames import EpisodeFrame, SourceFrame
+from specdsl.analysis.engine.frames import RESAMPLED, EpisodeFrame, SourceFrame
 from specdsl.errors import InputError
 from specdsl.methods.arrays.values import Floats, Ints, as_text
 from specdsl.plan.analysis import Draw, Scenario
 from specdsl.plan.episodes import PlannedEpisode
-from specdsl.plan.expressions import Column
+from specdsl.plan.expressions import TASK_FIELD, Aggregate, Apply, Column, walk
+from specdsl.plan.model import Analysis
 from specdsl.plan.spelling import spell
+from specdsl.plan.task_fields import field_at
 
 Columns = dict[str, list[Any]]
+ScoredAgainst = Mapping[str, set[str]]  # for each column, the task fields that are read with it
 
 
 class EpisodeGenerator(Protocol):
@@ -77,15 +81,63 @@ def _distribution(name: str, draw: Draw, frame: EpisodeFrame) -> _Distribution:
     return _Distribution(draw, np.array(thresholds), parameters[0])
 
 
+def scored_against(analysis: Analysis) -> ScoredAgainst:
+    """`says(reply, task.answer)` gives {"reply": {"task.answer"}}."""
+    found: dict[str, set[str]] = {}
+    for names in _read_together(analysis):
+        fields = {name for name in names if name.startswith(TASK_FIELD)}
+        for name in names - fields:
+            found.setdefault(name, set()).update(fields)
+    return found
+
+
+def _read_together(part: object) -> Iterator[set[str]]:
+    """The columns of each expression over one row, and of each aggregate's arguments, in a part of a plan."""
+    if isinstance(part, Apply | Aggregate):
+        nodes = [node for argument in part.arguments for node in walk(argument)]
+        if not any(isinstance(node, Aggregate) for node in nodes):
+            yield {node.name for node in nodes if isinstance(node, Column)}
+    if isinstance(part, BaseModel):
+        part = vars(part)
+    for inner in part.values() if isinstance(part, Mapping) else part if isinstance(part, tuple) else ():
+        yield from _read_together(inner)
+
+
+def _fields_of(rows: Sequence[Row], names: set[str], episodes: Sequence[PlannedEpisode]) -> Columns:
+    """Each row's task fields: those that it holds, or else those of the planned task with its id."""
+    if not names:
+        return {}
+    planned = {episode.task.id: episode.task.fields for episode in episodes}
+    tasks = [
+        {
+            **planned.get(as_text(row.get("task")), {}),
+            **{key.removeprefix(TASK_FIELD): cell for key, cell in row.items() if key.startswith(TASK_FIELD)},
+        }
+        for row in rows
+    ]
+    return {
+        RESAMPLED + name: [field_at(task, name.removeprefix(TASK_FIELD)) for task in tasks] for name in names
+    }
+
+
 class PilotGenerator:
-    """Matches each task to a random pilot task, and gives each episode one of its rows in the same cell."""
+    """Matches each task to a random pilot task, and gives each episode one of its rows in the same cell.
+
+    A reply is right only for its own question, so the fields that it is scored against come with it.
+    """
 
     def __init__(
-        self, what: str, rows: Sequence[Row], columns: Columns, episodes: Sequence[PlannedEpisode]
+        self,
+        what: str,
+        rows: Sequence[Row],
+        columns: Columns,
+        episodes: Sequence[PlannedEpisode],
+        scored: ScoredAgainst,
     ) -> None:
         if not rows:
             raise InputError(f"{what} has no rows to resample.")
-        self.columns, self.notes = columns, []
+        fields = _fields_of(rows, {field for name in columns for field in scored.get(name, ())}, episodes)
+        self.columns, self.notes = columns | fields, []
         keys = []
         for name in ["arm", *sorted({name for episode in episodes for name in episode.levels})]:
             wanted = {as_text(level) for episode in episodes if (level := episode.key(name)) is not None}
@@ -103,6 +155,10 @@ class PilotGenerator:
             for task in (as_text(row.get("task")), None):
                 self._pools.setdefault((task, cell), []).append(number)
         self._pilot_tasks = sorted({task for task, _ in self._pools if task is not None})
+        if fields:  # a pair is scored against one task's fields, so it must not mix two tasks' rows
+            cells = set(self._cells)
+            whole = [task for task in self._pilot_tasks if all((task, cell) in self._pools for cell in cells)]
+            self._pilot_tasks = whole or self._pilot_tasks
         for episode, cell in zip(episodes, self._cells, strict=True):
             if (None, cell) not in self._pools:
                 raise InputError(
@@ -126,18 +182,24 @@ class PilotGenerator:
         return {name: [cells[row] for row in picked] for name, cells in self.columns.items()}
 
 
-def pilot_generator(rows: Sequence[Row], episodes: Sequence[PlannedEpisode]) -> EpisodeGenerator:
-    """Each row holds an episode's keys, its `status` and what it reported."""
+def pilot_generator(
+    rows: Sequence[Row], episodes: Sequence[PlannedEpisode], scored: ScoredAgainst
+) -> EpisodeGenerator:
+    """Each row holds an episode's keys, its task's fields, its `status` and what it reported."""
     keys = {"arm", "task", *(name for episode in episodes for name in episode.levels)}
-    names = sorted({name for row in rows for name in row} - keys)
+    names = sorted({name for row in rows for name in row if not name.startswith(TASK_FIELD)} - keys)
     return PilotGenerator(
-        "The pilot", rows, {name: [row.get(name) for row in rows] for name in names}, episodes
+        "The pilot", rows, {name: [row.get(name) for row in rows] for name in names}, episodes, scored
     )
 
 
 class ScenarioGenerator:
     def __init__(
-        self, scenario: Scenario, sources: Mapping[str, SourceRows], episodes: Sequence[PlannedEpisode]
+        self,
+        scenario: Scenario,
+        sources: Mapping[str, SourceRows],
+        episodes: Sequence[PlannedEpisode],
+        scored: ScoredAgainst,
     ) -> None:
         frame, draws = EpisodeFrame(episodes), scenario.draws.items()
         self._tasks = _task_numbers(episodes)
@@ -152,7 +214,7 @@ class ScenarioGenerator:
                 for name, draw in draws
                 if draw.source == source
             }
-            self._resampled.append(PilotGenerator(f"Source `{source}`", rows.rows, columns, episodes))
+            self._resampled.append(PilotGenerator(f"Source `{source}`", rows.rows, columns, episodes, scored))
         self.means = {name: drawn.centre for name, drawn in self._drawn.items()}
         self.means |= {name: mean for part in self._resampled for name, mean in part.means.items()}
         self.notes = [note for part in self._resampled for note in part.notes]

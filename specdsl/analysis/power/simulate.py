@@ -10,7 +10,12 @@ from specdsl.analysis.data import Row, RunData
 from specdsl.analysis.estimates import Estimates
 from specdsl.analysis.interim.analyses import interim_stages
 from specdsl.analysis.layout import planned_episodes
-from specdsl.analysis.power.generators import EpisodeGenerator, ScenarioGenerator, pilot_generator
+from specdsl.analysis.power.generators import (
+    EpisodeGenerator,
+    ScenarioGenerator,
+    pilot_generator,
+    scored_against,
+)
 from specdsl.analysis.power.results import DesignPower, Power, Share, StageStops
 from specdsl.analysis.power.study import SimulatedStudy, Trial
 from specdsl.analysis.power.tallies import IntervalTally, RuleTally
@@ -26,9 +31,9 @@ def simulate(
     """`truth` is a scenario, or a pilot's rows. `inputs` holds the sources and code that estimates read."""
     analysis, episodes = plan.analysis, planned_episodes(plan.design)
     generator: EpisodeGenerator = (
-        ScenarioGenerator(truth, inputs.sources, episodes)
+        ScenarioGenerator(truth, inputs.sources, episodes, scored_against(analysis))
         if isinstance(truth, Scenario)
-        else pilot_generator(truth, episodes)
+        else pilot_generator(truth, episodes, scored_against(analysis))
     )
     study, rng = SimulatedStudy(plan, episodes, generator, inputs), np.random.default_rng(seed)
     own, fixed = _Tallies(plan, futility=True), _Tallies(plan, futility=False)
