@@ -156,8 +156,7 @@ def _decide(estimates: Estimates, name: str, rule: Rule, *, gate: bool) -> RuleR
         if chosen and not gate:
             decision = replace(decision, reason=_CHOSEN_STOP.format(chosen[0]))
         elif any(stopped_by == name for _, stopped_by in stopped):
-            reason = "the stage was stopped once no result of its remaining episodes could satisfy this rule"
-            decision = replace(decision, outcome=words[1], reason=reason)
+            decision = _after_binding_stop(decision, words[1], dataset.data.rules_version)
         elif stopped:
             decision = replace(decision, reason="stage `{}` was stopped early by `{}`".format(*stopped[0]))
         elif (
@@ -173,6 +172,17 @@ def _decide(estimates: Estimates, name: str, rule: Rule, *, gate: bool) -> RuleR
                 decision = replace(decision, outcome=NOT_TESTABLE, say="", reason=blind)
         decisions.append(decision)
     return RuleResult(by, tuple(decisions))
+
+
+def _after_binding_stop(decision: Decision, unmet: str, rules_version: int) -> Decision:
+    """An unknown result also puts a rule out of reach, but does not show that it is false."""
+    reason = "the stage was stopped once no result of its remaining episodes could satisfy this rule"
+    required = [criterion for criterion in decision.criteria if criterion.kind == "require"]
+    undefined = [criterion for criterion in required if criterion.met is None]
+    if rules_version > 1 and undefined and all(criterion.met is not False for criterion in required):
+        cause = f"require `{undefined[0].name}` is undefined: {undefined[0].reason}"
+        return replace(decision, reason=f"{reason}, and {cause}")
+    return replace(decision, outcome=unmet, reason=reason)
 
 
 def _judged_by_position(estimates: Estimates, rule: Rule) -> str | None:

@@ -180,6 +180,14 @@ def test_a_bound_within_bootstrap_noise_of_its_bar_is_flagged(tmp_path):
     assert "bootstrap-noise" in cautions(analysed(tmp_path, spec % round(figures(clear).lower, 3), result))
 
 
+def test_a_binding_rule_that_an_error_put_out_of_reach_is_not_testable(tmp_path):
+    spec = "tasks = 1..3  claim c { binding = true, rows = live, require clean = all(passed) }"
+    results = analysed(
+        tmp_path, spec, lambda e: {"status": "error" if number(e) == 1 else "not_run"}, bound_by={"main": "c"}
+    )
+    assert decision(results).outcome == "not_testable"
+
+
 def test_a_binding_rule_that_stopped_its_stage_fails_and_others_cannot_be_tested(tmp_path):
     spec = """tasks = 1..10  missing { min_counted = 10% }
     claim c { binding = true, min_counted = 100%, require high = mean(passed) >= 90% }
