@@ -15,7 +15,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from specdsl.errors import InputError
+from specdsl.errors import InputError, MissingExtra
 
 _LOADED: dict[tuple[Path, str], Callable[..., Any]] = {}
 _ROOTS: list[str] = []  # the folders that `load_entry` has put on the path
@@ -105,6 +105,8 @@ def load_entry(entry: str, folder: Path) -> Callable[..., Any]:
         where, _, name = entry.rpartition(":")
         try:
             module = _load_file(folder, where) if where.endswith(".py") else importlib.import_module(where)
+        except MissingExtra:
+            raise
         except (Exception, SystemExit) as crash:
             raise InputError(f"{where} could not be loaded: {describe_crash(crash)}") from None
         if not callable(function := getattr(module, name, None)):

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from specdsl.cli.common import AsJson, RunDir, Spec, SpecOrRun, echo, handle_errors, print_json
-from specdsl.errors import InputError
+from specdsl.errors import InputError, MissingExtra
 
 
 def init(
@@ -139,9 +139,7 @@ def lsp(
 
     with handle_errors(False):
         if find_spec("pygls") is None:
-            raise InputError(
-                "The language server needs the `lsp` extra.", 'In the clone, run `pip install ".[lsp]"`.'
-            )
+            raise MissingExtra("The language server", "lsp")
     from specdsl.editor.server import server
 
     server.start_io()

@@ -253,4 +253,4 @@ def test_without_the_extra_it_says_how_to_install_it():
     script = "import sys; sys.modules['pygls'] = None; from specdsl.cli.main import main; main()"
     done = subprocess.run([sys.executable, "-c", script, "lsp"], capture_output=True, text=True)
     assert done.returncode == 2
-    assert 'pip install ".[lsp]"' in done.stderr
+    assert '-m pip install "specdsl[lsp]"' in done.stderr

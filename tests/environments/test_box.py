@@ -1,6 +1,7 @@
 """The box against real MCP servers over stdio, without the runtime."""
 
 import json
+import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -191,10 +192,11 @@ def test_a_score_that_lacks_a_measure_is_an_error_before_any_call(tmp_path):
     assert not episode.requests
 
 
-def test_a_missing_sdk_names_the_extra(tmp_path, monkeypatch):
-    monkeypatch.setitem(sys.modules, "mcp", None)
-    for module in ("agent", "server", "wake"):
-        monkeypatch.delitem(sys.modules, f"specdsl_environments.box.{module}", raising=False)
-    with pytest.raises(EpisodeFailed, match="`mcp` extra") as caught:
-        box(tmp_path, in_turn()).run()
-    assert not caught.value.retry
+def test_a_missing_sdk_names_the_extra_before_a_run_starts(cli, tmp_path):
+    cli("init", "box")
+    script = "import sys; sys.modules['mcp'] = None; from specdsl.cli.main import main; main()"
+    command = [sys.executable, "-c", script, "execute", "offline.prereg"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 2
+    assert '-m pip install "specdsl[mcp]"' in done.stderr
+    assert not (tmp_path / "offline.run" / "journal.jsonl").exists()

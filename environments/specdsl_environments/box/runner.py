@@ -1,14 +1,13 @@
-"""The box's entry, which loads the optional MCP SDK."""
+"""The box's entry. A launch loads it first, so a missing MCP SDK is found before the plan is locked."""
 
-from specdsl_environments.episode import Episode, EpisodeFailed, Measures
+from specdsl.errors import MissingExtra
+from specdsl_environments.episode import Episode, Measures
+
+try:
+    from specdsl_environments.box.agent import run_agent
+except ImportError as error:
+    raise MissingExtra("`agent_box`", "mcp") from error
 
 
 async def run(episode: Episode) -> Measures:
-    try:
-        from specdsl_environments.box.agent import run_agent
-    except ImportError as error:
-        raise EpisodeFailed(
-            f"agent_box needs version 2 of the MCP SDK ({error}); install specdsl with its `mcp` extra",
-            retry=False,
-        ) from error
     await run_agent(episode)

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
-from specdsl.errors import InputError
+from specdsl.errors import InputError, MissingExtra
 from specdsl.records.sessions import HaltRequested
 from specdsl_runtime.control.decisions import Ending
 from specdsl_runtime.executors.attempt_spec import AttemptSpec
@@ -55,10 +55,7 @@ class ClusterOptions:
             if scheme not in ("", "tcp", "tls") or not _host_and_port(place, "--scheduler")[1]:
                 raise InputError(f"--scheduler is {self.scheduler!r}.", "Write it as tcp://HOST:PORT.")
         if importlib.util.find_spec("distributed") is None:
-            raise InputError(
-                "Workers need Dask, which is not installed.",
-                'In a clone of specdsl, run `pip install ".[dask]"`.',
-            )
+            raise MissingExtra("Running on workers", "dask")
 
 
 def _host_and_port(text: str, option: str) -> tuple[str, int]:
