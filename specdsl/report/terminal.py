@@ -71,5 +71,5 @@ def _estimates(plan: Plan, results: Results) -> Iterator[str]:
             shown += [f"n = {formatting.number(figures.n)}", *filter(None, [figures.reason])]
             label = formatting.titled(name, result.by, figures.key)
             rows.append((label, "  ".join(shown)))
-    width = min(max((len(label) for label, _ in rows), default=0), 40)
+    width = min(max((len(label) for label, _ in rows), default=0), 60)
     return (f"  {label:<{width}}  {figures}" for label, figures in rows)

@@ -124,7 +124,18 @@ def _said(groups: Sequence[RulePreview]) -> str:
 
 
 def _undefined(findings: Sequence[DrillFinding]) -> Iterator[str]:
-    return _columns((f.place, ", ".join(f.seen_in), clip(f.message, _LONGEST_VALUE)) for f in findings)
+    """One line for each place, with the first reason. The JSON has them all."""
+    places: dict[str, list[DrillFinding]] = defaultdict(list)
+    for finding in findings:
+        places[finding.place].append(finding)
+    return _columns(
+        (
+            place,
+            ", ".join(seen for each in own for seen in each.seen_in),
+            clip(own[0].message, _LONGEST_VALUE),
+        )
+        for place, own in places.items()
+    )
 
 
 def _live(live: LiveDrill) -> Iterator[str]:

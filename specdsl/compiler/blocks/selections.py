@@ -306,5 +306,6 @@ def _bad_across(catalog: Catalog, schema: Schema, name: str, span: Span) -> Exce
     ]
     hint = did_you_mean(name, usable)
     if schema.find(name) is not None:
-        hint = f"A number cannot stand before a dot. Name the levels, or write `mean(x where {name} == ...)`."
+        side = f"mean(x where {name} == ... by task)"
+        hint = f"Name the levels, or pair two of them by task, with no `pair`: `mean({side} - {side})`."
     return Problem("bad-across", "`across` needs `seed`, or a factor whose levels are names.", span, hint)
