@@ -127,6 +127,7 @@ class RunRecord:
     calls: Sequence[CallRecord] = ()
     looks_by_guards: Sequence[GuardChecked] = ()  # each time that a guard which reads a result fired
     aborted_on_outcomes: bool = False  # by such a guard, or by hand after a look
+    redacted: bool = False  # whether withheld words are masked inside longer words too
     # Read on demand, since they can be far larger than the rest.
     transcript: Callable[[str], Sequence[Exchange]] = field(default=lambda episode: ())
     blob: Callable[[str], bytes] = field(default=lambda digest: b"")

@@ -18,7 +18,7 @@ def versions(record: RunRecord) -> list[Version]:
 
 
 def mask_for(record: RunRecord) -> Mask:
-    return Mask.of(record.plan, *(version.plan for version in versions(record)))
+    return Mask.of(record.plan, *(version.plan for version in versions(record)), anywhere=record.redacted)
 
 
 def events(record: RunRecord, kind: type[_E]) -> list[_E]:

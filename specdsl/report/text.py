@@ -5,8 +5,11 @@ import html
 import json
 import re
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
+from html.entities import html5
+from itertools import filterfalse
 from typing import Any, Self, TypeVar, cast
-from urllib.parse import quote
+from unicodedata import normalize
 
 from specdsl.plan.model import Plan
 
@@ -14,6 +17,7 @@ T = TypeVar("T")
 
 MASK = "***"
 _VERDICT_WORDS = {"not", "no", "yes", "supported", "testable", "pass", "fail", "post", "hoc", "aborted"}
+_LONGEST_OUTCOME = len("not_supported")
 
 # Control characters, the marks that reorder text, and halves of surrogate pairs.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
@@ -21,7 +25,9 @@ _MARKDOWN_INLINE = re.compile(r"[\\`*|~]|(?<![^\W_])_|_(?![^\W_])|(?<=\])\(|<(?!
 _MARKDOWN_BLOCK = re.compile(r"^(?:[#>]|[-+=](?=[-+=\s]|$)|\[(?=[^\]]*\]:))")
 _MARKDOWN_NUMBERING = re.compile(r"^(\d+)([.)](?:\s|$))")
 _ENTITIES = {"<": "&lt;", "&": "&amp;"}
-_WORD_START = r"(?:(?<!\w)|(?<=\\[nrt])|(?<=%[0-9A-F]{2}))"  # an escaped separator ends a word too
+_JSON_ESCAPES = {"\n": "n", "\r": "r", "\t": "t"}
+# An escaped separator ends a word too.
+_WORD_START = r"(?:(?<!\w)|(?<=\\[nrt])|(?<=%[0-9A-F]{2})|(?<=\\u[0-9A-F]{4}))"
 _MARKUP = re.compile(r"(<style.*?</style>|<script.*?</script>|<!--.*?-->|<[^>]*>)", re.DOTALL)
 
 
@@ -65,25 +71,60 @@ def _states_an_outcome(word: str) -> bool:
     return set(re.findall(r"[^\s_]+", word.lower())) <= _VERDICT_WORDS
 
 
-def _forms(word: str) -> tuple[str, ...]:
-    """As written, as it stands in an episode's id, and as it stands in JSON."""
-    return word, quote(word, safe=""), json.dumps(word, ensure_ascii=False)[1:-1]
+def _spellings(character: str) -> str:
+    """A pattern for it as written, or escaped for a URL, JSON, HTML or Markdown, even twice over."""
+    cases = sorted(case for case in {character, character.lower(), character.upper()} if len(case) == 1)
+    percent, backslash, ampersand = "%(?:25){0,2}", r"\\{1,4}", "&(?:amp;){0,2}"
+    found = [re.escape(character), *[r"\+"] * (character == " ")]
+    if not character.isalnum():
+        found.append(backslash + re.escape(_JSON_ESCAPES.get(character, character)))
+    for case in cases:
+        units = case.encode("utf-16-be", "surrogatepass").hex(" ", 2).split()
+        found.append("".join(f"{percent}{byte:02x}" for byte in case.encode(errors="surrogatepass")))
+        found.append("".join(f"{backslash}u{unit}" for unit in units))
+        names = [name for name, meant in html5.items() if meant == case and name.endswith(";")]
+        entities = [f"#0{{0,4}}{ord(case)};", f"#x0{{0,4}}{ord(case):x};", *names]
+        found.append(f"{ampersand}(?:{'|'.join(entities)})")
+    return f"(?:{'|'.join(found)})"
+
+
+@lru_cache(maxsize=16)
+def _pattern_for(words: frozenset[str], anywhere: bool) -> re.Pattern[str] | None:
+    forms = {normalize(form, word) for word in words for form in ("NFC", "NFD")} | words
+    if not forms:
+        return None
+    spelt = {character: _spellings(character) for character in set("".join(forms))}
+    longest_first = sorted(forms, key=lambda form: (-len(form), form))
+    choices = "|".join("".join(map(spelt.__getitem__, form)) for form in longest_first)
+    # Looking at the first character alone passes over most places quickly.
+    start = "(?=[" + re.escape("".join(sorted({form[0] for form in forms})) + "%\\&+") + "])"
+    whole = f"(?:{choices})" if anywhere else rf"{_WORD_START}(?:{choices})(?!\w)"
+    return re.compile(start + whole, re.IGNORECASE)
+
+
+def _masked(found: re.Match[str]) -> str:
+    """Withholding "port" must not turn "supported" into "sup***ed"."""
+    text, (start, end) = found.string, found.span()
+    before = re.split(r"\W", text[max(0, start - _LONGEST_OUTCOME) : start])[-1]
+    after = re.split(r"\W", text[end : end + _LONGEST_OUTCOME])[0]
+    return found[0] if _states_an_outcome(before + found[0] + after) else MASK
 
 
 class Mask:
-    """Replaces withheld words, whole and in any case. Apply it before escaping or clipping."""
+    """Replaces withheld words in any case: whole ones, or with `anywhere` those inside longer words too.
 
-    def __init__(self, words: Iterable[str]) -> None:
-        forms = {form for word in words if not _states_an_outcome(word) for form in _forms(word)}
-        choices = "|".join(re.escape(form) for form in sorted(forms, key=lambda form: (-len(form), form)))
-        self._pattern = re.compile(rf"{_WORD_START}(?:{choices})(?!\w)", re.IGNORECASE) if forms else None
+    Apply it before escaping or clipping.
+    """
+
+    def __init__(self, words: Iterable[str], *, anywhere: bool = False) -> None:
+        self._pattern = _pattern_for(frozenset(filterfalse(_states_an_outcome, words)), anywhere)
 
     @classmethod
-    def of(cls, *plans: Plan) -> Self:
-        return cls(word for plan in plans for word in plan.analysis.report.withhold)
+    def of(cls, *plans: Plan, anywhere: bool = False) -> Self:
+        return cls((word for plan in plans for word in plan.analysis.report.withhold), anywhere=anywhere)
 
     def __call__(self, text: str) -> str:
-        return text if self._pattern is None else self._pattern.sub(MASK, text)
+        return text if self._pattern is None else self._pattern.sub(_masked, text)
 
     def deep(self, value: T) -> T:
         """A copy of nested dataclasses and containers, with every text in them masked."""

@@ -91,3 +91,21 @@ def test_mask_takes_whole_words_in_any_case():
     )
     assert words(mask.deep(("in ", Code("bench_1")))) == "in ***"
     assert text.Mask(["table"]).markup("<table><td>table</td></table>") == "<table><td>***</td></table>"
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        *("acme%5Fcaf%C3%A9", "%41CME%255fCAF%C3%89", r"acme\u005fcaf\u00E9", r"acme_caf\\u00e9"),
+        *("acme&#95;caf&eacute;", "acme&lowbar;caf&amp;#xE9;", r"acme\_café", "acme_cafe\u0301", "big+co"),
+    ],
+)
+def test_mask_finds_a_word_however_it_is_escaped(written):
+    withheld = ["acme_café", "big co"]
+    assert text.Mask(withheld)(f"?q={written}&n=x{written}") == f"?q=***&n=x{written}"
+    assert text.Mask(withheld, anywhere=True)(f"x{written}9") == "x***9"
+
+
+def test_masking_inside_words_leaves_outcomes_whole():
+    mask = text.Mask(["port"], anywhere=True)
+    assert mask("not_supported, supported: Portland exports") == "not_supported, supported: ***land ex***s"

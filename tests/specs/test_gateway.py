@@ -224,16 +224,16 @@ def test_a_used_tenant_or_short_quota_pauses_before_the_gateway_is_called(cli, f
 def test_a_redacted_archive_holds_no_tenants_name_and_says_what_that_costs(cli, folder):
     spec = folder / "offline.prereg"
     text = spec.read_text().replace('tasks96.ids"), 10', 'tasks96.ids"), 2')
-    spec.write_text(text.replace('let tenant = "bench_2"', 'let tenant = "T_Bench_2b"'))
+    spec.write_text(text.replace('let tenant = "bench_2"', 'let tenant = "T_Bench_2b"') + "# /bench%5F2\n")
     analysis = cli.ok("execute", spec, "--json").json
     done = cli.ok("export", spec, "--redact", "--json").json
     assert "cannot verify" in done["notes"][0]
     with tarfile.open(done["archive"]) as archive:
         files = {member.name: archive.extractfile(member).read() for member in archive if member.isfile()}
     for name, data in files.items():
-        assert not re.search(rb"(?i)bench_[12]", gzip.decompress(data) if name.endswith(".gz") else data), (
-            name
-        )
+        assert not re.search(
+            rb"(?i)bench(_|%5F)[12]", gzip.decompress(data) if name.endswith(".gz") else data
+        ), name
     assert b"claim beyond_37" in files["redacted/study/offline.prereg"]
     assert json.loads(files["redacted/analysis.json"])["estimates"] == analysis["estimates"]
     assert analysis["journal_head"].encode() in files["redacted/REDACTED.txt"]

@@ -1,11 +1,8 @@
 """An archive's files with no withheld word in them, and so without the record whose hashes cover those."""
 
-import json
-import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-from itertools import chain
 
 from specdsl.analysis.run_record import RunRecord
 from specdsl.errors import InputError
@@ -37,7 +34,13 @@ To verify those, ask its authors for the full archive. It must give this plan ha
 
 
 def redacted_files(run: Run, record: RunRecord) -> Iterator[tuple[str, bytes]]:
-    record = _withholding_longer_words(run, record)
+    plans = (record.plan, *(version.plan for version in versions(record)))
+    if not any(plan.analysis.report.withhold for plan in plans):
+        raise InputError(
+            "The spec withholds no word, so there is nothing to redact.",
+            'Add `report { withhold = ["..."] }` with `specdsl amend`, which a closed run allows.',
+        )
+    record = replace(record, redacted=True)
     mask = mask_for(record)
     files = {**render_documents(record), **dict(contents.raw_tables(record))}
     files |= {name: mask(text).encode() for name, text in _study_texts(run)}
@@ -53,35 +56,3 @@ def _study_texts(run: Run) -> Iterator[tuple[str, str]]:
         if b"\0" not in data and not name.endswith(".plan.json"):
             with suppress(UnicodeDecodeError):
                 yield name, data.decode()
-
-
-def _withholding_longer_words(run: Run, record: RunRecord) -> RunRecord:
-    """The documents mask whole words, so `t_bench_1` must be withheld too if `bench_1` is to be nowhere."""
-    plan = record.plan
-    words = {
-        word for each in (plan, *(v.plan for v in versions(record))) for word in each.analysis.report.withhold
-    }
-    if not words:
-        raise InputError(
-            "The spec withholds no word, so there is nothing to redact.",
-            'Add `report { withhold = ["..."] }` with `specdsl amend`, which a closed run allows.',
-        )
-    inside = re.compile("|".join(map(re.escape, sorted(words))), re.IGNORECASE)
-    with run.folder.journal.open() as journal:
-        lines = (json.dumps(json.loads(line), ensure_ascii=False) for line in journal)
-        lines = (re.sub(r"\\[nrt]", " ", line) for line in lines)  # an escaped line end is no part of a word
-        for text in chain(lines, (f"{name} {text}" for name, text in _study_texts(run))):
-            words.update(_whole_word(text, found) for found in inside.finditer(text))
-    report = plan.analysis.report.model_copy(update={"withhold": tuple(sorted(words))})
-    return replace(
-        record, plan=plan.model_copy(update={"analysis": plan.analysis.model_copy(update={"report": report})})
-    )
-
-
-def _whole_word(text: str, found: re.Match[str]) -> str:
-    start, end = found.span()
-    while start and (text[start - 1].isalnum() or text[start - 1] == "_"):
-        start -= 1
-    while end < len(text) and (text[end].isalnum() or text[end] == "_"):
-        end += 1
-    return text[start:end]
