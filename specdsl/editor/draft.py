@@ -5,22 +5,15 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
-from specdsl.compiler.blocks.estimates import compile_estimates
-from specdsl.compiler.blocks.sources import read_sources
-from specdsl.compiler.context import Context
-from specdsl.compiler.design.outline import read_outline
-from specdsl.compiler.design.passes import compile_design
-from specdsl.compiler.pipeline import compile_text
+from specdsl.compiler.pipeline import DraftCompilation, compile_draft
 from specdsl.compiler.typecheck.catalog import Catalog
-from specdsl.compiler.typecheck.declarations import open_catalog
-from specdsl.compiler.typecheck.scope import attempt
 from specdsl.diagnostics import Diagnostic
 from specdsl.editor.cursor import Cursor, Definition, cursor_at, definitions_in, tokens_of
 from specdsl.errors import SpecdslError
 from specdsl.plan.analysis import Selection
 from specdsl.plan.canonical import load_plan
 from specdsl.plan.model import Plan
-from specdsl.syntax.parser import Parsed, parse
+from specdsl.syntax.parser import Parsed
 
 
 class Draft:
@@ -33,12 +26,20 @@ class Draft:
         return cursor_at(self.text, self.tokens, offset)
 
     @cached_property
-    def diagnostics(self) -> tuple[Diagnostic, ...]:
-        return compile_text(self.text, self.path.parent, previous=self._written_plan).diagnostics
+    def _compiled(self) -> DraftCompilation:
+        return compile_draft(self.text, self.path.parent, previous=self._written_plan())
 
-    @cached_property
+    @property
+    def diagnostics(self) -> tuple[Diagnostic, ...]:
+        return self._compiled.compilation.diagnostics
+
+    @property
     def parsed(self) -> Parsed:
-        return parse(self.text)
+        return self._compiled.parsed
+
+    @property
+    def catalog(self) -> Catalog | None:
+        return self._compiled.catalog
 
     @cached_property
     def definitions(self) -> list[Definition]:
@@ -46,17 +47,6 @@ class Draft:
 
     def named(self, *kinds: str) -> list[str]:
         return [each.name for each in self.definitions if each.kind in kinds]
-
-    @cached_property
-    def catalog(self) -> Catalog | None:
-        """The tables and estimates of the items that parse, whatever errors the spec has."""
-        context = Context(self.text, self.parsed.items, self.path.parent, self._written_plan)
-        catalog = None
-        with attempt(context):
-            catalog, _ = open_catalog(context, compile_design(context, read_outline(context)).design)
-            read_sources(catalog)
-            compile_estimates(catalog)
-        return catalog
 
     @cached_property
     def columns(self) -> dict[str, str]:
@@ -84,7 +74,6 @@ class Draft:
         for schema in schemas:
             yield schema.description, {**schema.later, **{name: f.type for name, f in schema.fields.items()}}
 
-    @cached_property
     def _written_plan(self) -> Plan | None:
         """Its frozen prices hold for the spec, as they do in `compile`."""
         with suppress(OSError, SpecdslError):

@@ -5,23 +5,23 @@ from dataclasses import replace
 from specdsl.compiler.blocks.estimates import compile_estimates
 from specdsl.compiler.blocks.exhibits import compile_plots, compile_report, compile_tables
 from specdsl.compiler.blocks.guards import compile_guards, compile_probes
-from specdsl.compiler.blocks.judges import compile_judges
+from specdsl.compiler.blocks.judges import JudgeForm, compile_judges
 from specdsl.compiler.blocks.lets import check_unused_lets, episode_columns
 from specdsl.compiler.blocks.missing import compile_missing
 from specdsl.compiler.blocks.rules import compile_rules
 from specdsl.compiler.blocks.scenarios import compile_scenarios
 from specdsl.compiler.blocks.sources import read_sources
 from specdsl.compiler.context import Context
+from specdsl.compiler.forms import Read
 from specdsl.compiler.typecheck.catalog import Catalog
-from specdsl.compiler.typecheck.declarations import open_catalog
-from specdsl.plan.design import Design
 from specdsl.plan.model import Analysis
 from specdsl.plan.rules import Guard, Probe
 
 
-def compile_analysis(context: Context, design: Design) -> tuple[Analysis, dict[str, Probe], dict[str, Guard]]:
+def compile_analysis(
+    context: Context, catalog: Catalog, judge_blocks: dict[str, Read[JudgeForm]]
+) -> tuple[Analysis, dict[str, Probe], dict[str, Guard]]:
     """Faults go to `context`, and what has one is left out of the result."""
-    catalog, judge_blocks = open_catalog(context, design)
     judges = compile_judges(catalog, judge_blocks)
     missing = compile_missing(catalog)
     read_sources(catalog)
