@@ -17,6 +17,8 @@ FaultKind = Literal[
     "empty",  # answered with no choices, or ended in an error: billed from any usage, and retried
 ]
 
+NO_SUCH_ROUTE = (404, 405, 501)
+
 # Providers report these under 400, 403 and 429, so the status alone cannot tell.
 _ACCOUNT_TROUBLE = re.compile(
     r"credit balance is too low|insufficient[_ ](quota|credits?|balance|funds)|billing_(error|hard_limit)"

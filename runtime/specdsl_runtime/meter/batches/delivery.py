@@ -10,13 +10,11 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from itertools import count
 from typing import TYPE_CHECKING
 
 from specdsl.analysis.layout import setup_for
 from specdsl.plan.setup import ModelSetup
-from specdsl.records.codec import encode_json
 from specdsl.records.sessions import HaltRequested
 from specdsl.records.submissions import SubmissionAccepted, SubmissionBegan, SubmissionRefused
 from specdsl_runtime.control.endings import imposed_ending
@@ -24,40 +22,30 @@ from specdsl_runtime.control.episode_state import CallState
 from specdsl_runtime.control.submissions import Submission
 from specdsl_runtime.formats.interface import Json
 from specdsl_runtime.meter.batches.apis import BatchApi, RemoteBatch, Result, api_for, body_for, queue_is_full
+from specdsl_runtime.meter.batches.items import BatchItem, grouped
+from specdsl_runtime.meter.batches.search import BatchSearch
 from specdsl_runtime.meter.booking import Bookkeeper
-from specdsl_runtime.meter.faults import ProviderFault
+from specdsl_runtime.meter.faults import NO_SUCH_ROUTE, ProviderFault
 from specdsl_runtime.meter.providers.interface import Sent
-from specdsl_runtime.meter.providers.services import CONNECTION
 from specdsl_runtime.meter.providers.transport import Received
 from specdsl_runtime.meter.requests import Request, expand
 from specdsl_runtime.meter.reuse import run_id
 from specdsl_runtime.meter.traffic.control import Wait
+from specdsl_runtime.meter.traffic.outages import real_patience
 
 if TYPE_CHECKING:
     from specdsl_runtime.meter.session import Meter
 
-# Well inside both providers' limits, since a batch's results are read into memory.
-_MOST_CALLS, _MOST_BYTES = 10_000, 100_000_000
 # All in real seconds.
 _QUIET, _LONGEST_GATHERING = 0.2, 60.0
 _FIRST_WAIT, _LONGEST_WAIT = 0.2, 60.0
-_SEARCH, _LEAST_PATIENCE = 10.0, 10.0  # a list of batches may lag behind their creation
+_SEARCH = 10.0  # a list of batches may lag behind their creation
 _CANCELLING, _ABORTING = 660.0, 30.0  # OpenAI allows itself ten minutes to cancel
 _RESULTS_KEPT = 30 * 86_400.0
 _READS = 3  # of results that lack an item
-_NO_SUCH_ROUTE = (404, 405, 501)
 _UNSENT = ProviderFault("retry", "Its episode ended before it was submitted.")
 
 Answer = asyncio.Future[Sent | ProviderFault | None]  # None if its session is ending
-
-
-@dataclass(eq=False, slots=True)
-class _Item:
-    call: CallState
-    model: ModelSetup
-    request: Request
-    body: Json
-    answer: Answer | None = None
 
 
 class _SessionOver(Exception):
@@ -82,8 +70,8 @@ class BatchDelivery:
     ) -> None:
         self._meter, self._run, self._state = meter, meter.run, meter.run.state
         self._spawn, self._notify = spawn, notify
-        self._items: dict[int, _Item] = {}  # by call
-        self._gathered: list[_Item] = []
+        self._items: dict[int, BatchItem] = {}  # by call
+        self._gathered: list[BatchItem] = []
         self._first_gathered = self._last_gathered = 0.0
         self._aborted = asyncio.Event()
         self._left: list[Submission] = []  # no longer followed, since the run is pausing
@@ -101,12 +89,12 @@ class BatchDelivery:
             for call in calls:
                 model = setup_for(plan, call.progress.episode).models[call.role]
                 request = self._run.scrubber.restore(requests[call.id])
-                self._items[call.id] = _Item(call, model, request, body_for(model, request) or {})
+                self._items[call.id] = BatchItem(call, model, request, body_for(model, request) or {})
             self._start(self._follow(submission))
 
     def add(self, call: CallState, model: ModelSetup, request: Request, body: Json) -> Answer:
         answer: Answer = asyncio.get_running_loop().create_future()
-        item = self._items[call.id] = _Item(call, model, request, body, answer)
+        item = self._items[call.id] = BatchItem(call, model, request, body, answer)
         self._last_gathered = time.monotonic()
         if not self._gathered:
             self._first_gathered = self._last_gathered
@@ -120,14 +108,14 @@ class BatchDelivery:
             self._abort()
         if state.pause or state.abort_reason:
             for item in self._items.values():
-                _give(item, None)
+                item.give(None)
         if not self._gathered:
             return
         quiet = now - self._last_gathered > _QUIET
         quiet = quiet and all(progress.idle_since is not None for progress in state.running.values())
         if quiet or now - self._first_gathered > _LONGEST_GATHERING:
             gathered, self._gathered = self._gathered, []
-            for items in _grouped(gathered):
+            for items in grouped(gathered):
                 self._start(self._submit(items, _Backoff()))
 
     def _abort(self) -> None:
@@ -167,7 +155,7 @@ class BatchDelivery:
         del self._wakes[backoff]
         self._require_session()
 
-    def _note_fault(self, item: _Item, fault: ProviderFault, backoff: _Backoff) -> None:
+    def _note_fault(self, item: BatchItem, fault: ProviderFault, backoff: _Backoff) -> None:
         """Pauses the run for a bad key, or once the provider has failed for the schedule's `patience`."""
         self._require_session()
         state, now = self._state, time.monotonic()
@@ -175,14 +163,13 @@ class BatchDelivery:
         stages = (
             stage for stage in state.plan.design.stages if stage.name == item.call.progress.episode.stage
         )
-        patience = float(next(stages, state.plan.design.stages[0]).schedule.patience)
-        real = max(patience / state.start.clock_speed, min(patience, _LEAST_PATIENCE))
+        patience = real_patience(next(stages, state.plan.design.stages[0]).schedule, state.start.clock_speed)
         if state.abort_reason:
             return
         if fault.kind == "account":
             reason = f"The provider refused {item.model.role}'s key or credit: {fault}"
             self._run.record(HaltRequested("account", reason))
-        elif now - backoff.failing_since >= real:
+        elif now - backoff.failing_since >= patience:
             reason = (
                 f"The batch API of {item.model.name} failed for the schedule's `patience`. The last: {fault}"
             )
@@ -198,7 +185,7 @@ class BatchDelivery:
         ending = imposed_ending(state, progress)
         return not progress.done and (ending is None or ending.status == "interrupted")
 
-    def _book(self, outcomes: Mapping[_Item, Sent | ProviderFault]) -> None:
+    def _book(self, outcomes: Mapping[BatchItem, Sent | ProviderFault]) -> None:
         """All in one step, so that no pause falls between two results of a batch."""
         self._require_session(unpaused=False)
         for item, outcome in outcomes.items():
@@ -208,12 +195,12 @@ class BatchDelivery:
             seconds = max(0.0, clock.now() - call.time) / clock.speed
             keeper = Bookkeeper(self._state, item.model)
             self._meter.book(call.id, keeper, item.model, item.request, outcome, seconds)
-            _give(self._items.pop(call.id), outcome)
+            self._items.pop(call.id).give(outcome)
 
-    def _fail(self, items: Sequence[_Item], fault: ProviderFault) -> None:
+    def _fail(self, items: Sequence[BatchItem], fault: ProviderFault) -> None:
         self._book(dict.fromkeys(items, fault))
 
-    async def _submit(self, items: list[_Item], backoff: _Backoff) -> None:
+    async def _submit(self, items: list[BatchItem], backoff: _Backoff) -> None:
         self._require_session()
         api = api_for(items[0].model)
         bodies = {f"{self._prefix}-{item.call.id}-{next(self._tries)}": item.body for item in items}
@@ -245,10 +232,10 @@ class BatchDelivery:
             submission, failure if failure and failure.kind != "lost" else None, backoff
         )
 
-    async def _after_refusal(self, items: list[_Item], fault: ProviderFault, backoff: _Backoff) -> None:
+    async def _after_refusal(self, items: list[BatchItem], fault: ProviderFault, backoff: _Backoff) -> None:
         """Nothing ran. Halves find both a limit on size and a single request that is at fault."""
         self._require_session()
-        if fault.status in _NO_SUCH_ROUTE:
+        if fault.status in NO_SUCH_ROUTE:
             return self._fail(items, ProviderFault("rejected", f"its address has no batch API: {fault}"))
         if fault.kind == "account":
             return self._fail(items, fault)
@@ -283,7 +270,7 @@ class BatchDelivery:
         first, every = next(iter(items.values())), list(items.values())
         api, backoff, reads = api_for(first.model), _Backoff(), count(1)
         search_until = time.monotonic() + (_SEARCH / 4 if doubt else _SEARCH) / self._state.start.clock_speed
-        not_ours: set[str] = set()
+        search = BatchSearch(api, submission, self._state.submissions.batches)
         unwanted_since, cancelled, wait = None, False, None
         while True:
             await self._sleep(backoff, wait)
@@ -292,8 +279,10 @@ class BatchDelivery:
                 unwanted_since = unwanted_since or now
             try:
                 if submission.batch is None:
-                    may_exist = await self._search(api, submission, not_ours)
-                    if not may_exist and now >= search_until:
+                    if found := await search.look():
+                        self._require_session(unpaused=False)
+                        self._run.record(SubmissionAccepted(submission.id, found))
+                    elif not search.undecided and now >= search_until:
                         if doubt is None:
                             return self._lose(every, "the provider lists no batch that holds it")
                         return await self._refused(submission, every, doubt, tries)
@@ -314,7 +303,7 @@ class BatchDelivery:
             except ProviderFault as fault:
                 clock, wait = self._run.clock, fault.retry_after
                 expired = (clock.now() - submission.time) / clock.speed > _RESULTS_KEPT
-                if fault.status in _NO_SUCH_ROUTE and (expired or submission.batch is None):
+                if fault.status in NO_SUCH_ROUTE and (expired or submission.batch is None):
                     return self._lose(every, fault.message)
                 self._note_fault(first, fault, backoff)
             if unwanted_since and now - unwanted_since > (
@@ -325,44 +314,14 @@ class BatchDelivery:
                 return self._lose(every, f"{name} {how}")
 
     async def _refused(
-        self, submission: Submission, items: list[_Item], fault: ProviderFault, tries: _Backoff | None
+        self, submission: Submission, items: list[BatchItem], fault: ProviderFault, tries: _Backoff | None
     ) -> None:
         self._require_session()
         self._run.record(SubmissionRefused(submission.id, fault.message))
         await self._after_refusal(items, fault, tries or _Backoff())
 
-    async def _search(self, api: BatchApi, submission: Submission, not_ours: set[str]) -> bool:
-        """Looks for the batch of a submission whose fate is unknown. False if none listed can be it.
-
-        Its file shows it at once. With no file only the `custom_id`s in its results do, once it has ended.
-        """
-        undecided = False
-        async for batch in api.listed():
-            if batch.id in not_ours or batch.id in self._state.submissions.batches:
-                continue
-            if submission.file:
-                ours = batch.answer.get("input_file_id") == submission.file
-            elif batch.size not in (0, submission.size) or batch.answer.get("archived_at"):
-                ours = False
-            elif not batch.ended:
-                undecided = True
-                continue
-            else:
-                try:
-                    ours = not submission.calls.keys().isdisjoint(await api.results(batch))
-                except ProviderFault as fault:
-                    if fault.status not in (403, 404, 410):
-                        raise
-                    continue  # someone else's, whose results are gone
-            if ours:
-                self._require_session(unpaused=False)
-                self._run.record(SubmissionAccepted(submission.id, batch.id))
-                return True
-            not_ours.add(batch.id)
-        return undecided
-
     def _collect(
-        self, api: BatchApi, batch: RemoteBatch, items: Mapping[str, _Item], results: Mapping[str, Result]
+        self, api: BatchApi, batch: RemoteBatch, items: Mapping[str, BatchItem], results: Mapping[str, Result]
     ) -> None:
         """An item with no result is taken not to have run only if the provider's own count agrees."""
         missing = ProviderFault("lost", f"batch {batch.id} ended with no result for it")
@@ -375,31 +334,7 @@ class BatchDelivery:
             }
         )
 
-    def _lose(self, items: Sequence[_Item], why: str) -> None:
+    def _lose(self, items: Sequence[BatchItem], why: str) -> None:
         self._fail(items, ProviderFault("lost", f"its fate is unknown, so it is not sent again: {why}"))
         calls = f"{len(items):,} batched call{'s' * (len(items) > 1)}"
         self._notify(f"The fate of {calls} is unknown: {why}. See the provider's console.")
-
-
-def _give(item: _Item, outcome: Sent | ProviderFault | None) -> None:
-    if item.answer and not item.answer.done():
-        item.answer.set_result(outcome)
-
-
-def _grouped(items: Sequence[_Item]) -> Iterator[list[_Item]]:
-    """A batch is for one model and one account."""
-    groups: dict[str, list[_Item]] = {}
-    for item in items:
-        connection = {name: item.model.parameters.get(name) for name in sorted(CONNECTION)}
-        groups.setdefault(encode_json([item.model.name, connection]), []).append(item)
-    for group in groups.values():
-        part: list[_Item] = []
-        size = 0
-        for item in group:
-            own = len(encode_json(item.body))
-            if part and (len(part) == _MOST_CALLS or size + own > _MOST_BYTES):
-                yield part
-                part, size = [], 0
-            part.append(item)
-            size += own
-        yield part

@@ -25,7 +25,7 @@ from specdsl_runtime.formats.endings import ERROR
 from specdsl_runtime.formats.interface import BadRequest, object_or_empty, present
 from specdsl_runtime.journal.scrub import Scrubber
 from specdsl_runtime.meter import prepare
-from specdsl_runtime.meter.faults import ProviderFault
+from specdsl_runtime.meter.faults import NO_SUCH_ROUTE, ProviderFault
 from specdsl_runtime.meter.providers import (
     direct,
     litellm,
@@ -39,7 +39,6 @@ from specdsl_runtime.meter.providers.interface import Send, Sent
 from specdsl_runtime.meter.requests import Request
 from specdsl_runtime.secrets import secrets_in
 
-_NO_SUCH_ROUTE = (404, 405, 501)
 _BYTES_A_TOKEN = 4
 
 
@@ -151,7 +150,7 @@ class _Router:
         try:
             return await direct.send(target, model, wire, body, request)
         except ProviderFault as fault:
-            lacks_route = wire is responses and fault.status in _NO_SUCH_ROUTE and "chat" in target.formats
+            lacks_route = wire is responses and fault.status in NO_SUCH_ROUTE and "chat" in target.formats
             own = services.is_openais_own(target, model.parameters)
             if not lacks_route or request.get("previous_response_id") or own:
                 raise

@@ -21,14 +21,13 @@ from specdsl_runtime.meter.faults import ProviderFault
 from specdsl_runtime.meter.providers.interface import Sent
 from specdsl_runtime.meter.providers.services import DEFAULT_TIMEOUT
 from specdsl_runtime.meter.traffic.allowances import UNITS, Pace, StatedAllowance, Unit, stated_limits
-from specdsl_runtime.meter.traffic.outages import Health
+from specdsl_runtime.meter.traffic.outages import Health, real_patience
 from specdsl_runtime.meter.traffic.throttle import Mark, Throttle
 
 _SHARE_OF_RATE = 0.98  # of a written `rate`, since calls do not arrive as evenly as they leave
 _RATE_WINDOW = 60.0
 _SLOW_FAILURE_SECONDS = 0.5
 _LONGEST_PING_SECONDS = 60.0  # unless the model's own timeout is longer
-_LEAST_PATIENCE = 10.0  # real seconds, however fast the run's clock goes
 _TOO_LARGE = re.compile(
     r"request (is )?too large|(larger|greater) than (the |your )?(token )?(rate|limit)", re.I
 )
@@ -128,9 +127,8 @@ class TrafficControl:
     def _patience_left(self, line: _Route, now: float) -> float | None:
         if line.failing_since is None or not line.waiting or line.blames_request:
             return None
-        patience = float(next(iter(line.waiting)).schedule.patience)
-        real = max(patience / self.state.start.clock_speed, min(patience, _LEAST_PATIENCE))
-        return line.failing_since + real - now
+        patience = real_patience(next(iter(line.waiting)).schedule, self.state.start.clock_speed)
+        return line.failing_since + patience - now
 
     def out_of_patience(self) -> HaltRequested | None:
         now = time.monotonic()

@@ -7,7 +7,16 @@ the failures so far are forgiven, and pings go on, one at a time, until one is a
 import math
 import random
 
+from specdsl.plan.design import Schedule
+
 _FIRST_BACKOFF, _LONGEST_BACKOFF = 0.5, 30.0
+_LEAST_PATIENCE = 10.0  # real seconds, however fast the run's clock goes
+
+
+def real_patience(schedule: Schedule, clock_speed: float) -> float:
+    """The real seconds for which a provider may fail before the run pauses."""
+    patience = float(schedule.patience)
+    return max(patience / clock_speed, min(patience, _LEAST_PATIENCE))
 
 
 class Health:
