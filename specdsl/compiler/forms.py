@@ -15,7 +15,6 @@ from specdsl.compiler.context import Context, heading, label
 from specdsl.compiler.pins import Reader
 from specdsl.compiler.values import Mismatch, Value
 from specdsl.diagnostics import Hint, Problem, closest, did_you_mean
-from specdsl.methods.aggregates import FAMILY_SYNONYMS
 from specdsl.syntax.tree import Block, Item, Name, Named, Node, Setting, Span
 
 
@@ -83,8 +82,12 @@ def sort_items(
     blocks: Collection[str] = (),
     overrides: bool = False,
     repeatable: Collection[str] = (),
+    mostly_overrides: bool = False,
 ) -> Contents:
-    """`place` ends the sentence "... is not a setting of". With `settings` None, any name is taken."""
+    """`place` ends the sentence "... is not a setting of". With `settings` None, any name is taken.
+
+    With `mostly_overrides`, an unknown setting is taken for an override that lacks its owner.
+    """
     contents = Contents()
     seen: dict[str, Item] = {}
     for item in items:
@@ -94,7 +97,7 @@ def sort_items(
         else:
             known = item.kind.name in (named if isinstance(item, Named) else blocks)
         if not known:
-            context.report(_unknown(item, place, settings or (), named, blocks))
+            context.report(_unknown(item, place, settings or (), named, blocks, mostly_overrides))
             contents.strays.append(_word(item))
         elif (first := seen.setdefault(label(item), item)) is not item and _word(item) not in repeatable:
             line = context.text.count("\n", 0, first.span.start) + 1
@@ -186,10 +189,12 @@ def missing_setting(block: Block, name: str, hint: str = "") -> Problem:
     return Problem("missing-setting", message, heading(block), hint)
 
 
-def unknown_choice(name: str, found: Value, choices: Iterable[str], span: Span) -> Problem:
-    word, choices = found if isinstance(found, str) else "", list(choices)
-    hint = did_you_mean(word, choices)
-    if (meant := FAMILY_SYNONYMS.get(word.lower())) and meant in choices:
+def unknown_choice(
+    name: str, found: Value, choices: Iterable[str], span: Span, synonyms: Iterable[tuple[str, str]] = ()
+) -> Problem:
+    word = found if isinstance(found, str) else ""
+    hint = did_you_mean(word, list(choices))
+    if meant := dict(synonyms).get(word.lower()):
         hint = Hint.to("replace", f"Did you mean `{meant}`?", meant, word)
     return Problem("unknown-choice", f"`{name}` cannot be {values.describe(found)}.", span, hint)
 
@@ -199,7 +204,12 @@ def _word(item: Item) -> str:
 
 
 def _unknown(
-    item: Item, place: str, settings: Collection[str], named: Collection[str], blocks: Collection[str]
+    item: Item,
+    place: str,
+    settings: Collection[str],
+    named: Collection[str],
+    blocks: Collection[str],
+    mostly_overrides: bool,
 ) -> Problem:
     word = _word(item)
     span = item.name.span if isinstance(item, Setting) else item.kind.span
@@ -213,7 +223,7 @@ def _unknown(
     if isinstance(item, Setting):
         hint = "A dotted override belongs in an `arm`, a `level` or a `stage`."
         owned = f"An override names its owner, as in `environment.{word}` or `ROLE.{word}`."
-        hint = hint if "." in word else did_you_mean(word, forms, owned if place.startswith("`arm") else None)
+        hint = hint if "." in word else did_you_mean(word, forms, owned if mostly_overrides else None)
         return Problem("unknown-setting", f"`{word}` is not a setting of {place}.", span, hint)
     return Problem(
         "unknown-item", f"`{word}` is not a kind of item in {place}.", span, did_you_mean(word, forms)

@@ -17,8 +17,8 @@ from specdsl.methods.table import EntryTable
 
 _X, _B = argument("x", "amount"), argument("b", "condition")
 FAMILIES = ("linear", "logistic", "poisson", "negative_binomial")
-# R's names, for hints. `binomial` is spelt most like `negative_binomial`, which is another model.
-FAMILY_SYNONYMS = {"binomial": "logistic", "logit": "logistic", "gaussian": "linear"}
+# `binomial` is spelt most like `negative_binomial`, which is another model.
+_FAMILIES_IN_R = (("binomial", "logistic"), ("logit", "logistic"), ("gaussian", "linear"))
 _SERIES = argument("s", "series")
 
 
@@ -162,7 +162,7 @@ _AGGREGATES: dict[str, AggregateFunction] = {
             argument("y", "amount"),
             argument("x", "number"),
             Argument("given", False, "[]", takes="terms"),
-            Argument("family", False, FAMILIES[0], FAMILIES, takes="choice"),
+            Argument("family", False, FAMILIES[0], FAMILIES, _FAMILIES_IN_R, takes="choice"),
             Argument("random", False, takes="terms"),
         ),
         gives="argument",

@@ -10,6 +10,7 @@ class Parameter:
     required: bool = True
     default: str | None = None  # as a spec would write it
     choices: tuple[str, ...] = ()  # the symbols that it takes, if it takes symbols
+    synonyms: tuple[tuple[str, str], ...] = ()  # other tools' words for its choices, for hints
 
     def __str__(self) -> str:
         return self.name if self.default is None else f"{self.name} = {self.default}"

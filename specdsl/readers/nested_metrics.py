@@ -5,12 +5,12 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from specdsl.readers.harness import ResultRows
+from specdsl.readers.matching import KEYS
 from specdsl.readers.names import fold
 from specdsl.readers.tables import DataTable, from_rows
 
 _HOLDERS = ("stats", "metrics", "scores", "evaluations", "results")
 _NAMES, _VALUES = ("name", "metric", "key"), ("mean", "value", "score")
-_KEYS = ("stage", "arm", "task", "seed")
 
 
 def with_metrics(table: DataTable) -> ResultRows:
@@ -24,7 +24,7 @@ def with_metrics(table: DataTable) -> ResultRows:
     # A name that one row holds twice could mean either, so it gets no column.
     unusable = {name for pairs in found for name, count in Counter(n for n, _ in pairs).items() if count > 1}
     unusable |= {
-        name for name in {name for pairs in found for name, _ in pairs} if table.find(name) or name in _KEYS
+        name for name in {name for pairs in found for name, _ in pairs} if table.find(name) or name in KEYS
     }
     for row, pairs in zip(rows, found, strict=True):
         row |= {name: value for name, value in pairs if name not in unusable}

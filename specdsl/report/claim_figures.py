@@ -13,13 +13,14 @@ from specdsl.plan.expressions import COMPARISONS, Aggregate, Apply, Column, Cons
 from specdsl.plan.model import Plan
 from specdsl.plan.rules import Rule
 from specdsl.plan.spelling import spell
+from specdsl.plan.stopping_conditions import P_FIELDS
 from specdsl.report import formatting
 from specdsl.report.formatting import Style, counted
 from specdsl.report.labels import label, labelled, rows_noun
 from specdsl.report.lets import folded
 from specdsl.report.method_descriptions import percent
 from specdsl.report.parts import Code, Line, Strong, joined, spans
-from specdsl.report.scales import P_FIELDS, VALUE_FIELDS, estimate_scales, unit_style
+from specdsl.report.scales import VALUE_FIELDS, estimate_scales, unit_style
 from specdsl.report.statements import FIELD_WORDS
 
 _MOST_ROWS = 8

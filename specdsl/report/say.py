@@ -9,9 +9,10 @@ from jinja2 import StrictUndefined, Template, UndefinedError
 
 from specdsl.analysis.results import Decision, EstimateResult, Figures, GroupKey, Results
 from specdsl.plan.model import Plan
+from specdsl.plan.stopping_conditions import P_FIELDS
 from specdsl.report import formatting
 from specdsl.report.sandbox import environment
-from specdsl.report.scales import P_FIELDS, VALUE_FIELDS, Scale, estimate_scales
+from specdsl.report.scales import VALUE_FIELDS, Scale, estimate_scales
 
 _FIELDS = (*VALUE_FIELDS, *P_FIELDS, "n")
 

@@ -19,10 +19,10 @@ from specdsl.plan.expressions import (
     walk,
 )
 from specdsl.plan.model import Plan
+from specdsl.plan.stopping_conditions import P_FIELDS
 from specdsl.report import formatting
 from specdsl.report.formatting import Style
 
-P_FIELDS = ("p", "p_adjusted")
 VALUE_FIELDS = ("value", "lower", "upper")
 
 

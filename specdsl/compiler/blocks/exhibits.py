@@ -15,7 +15,8 @@ from specdsl.compiler.constants import fold, follow_lets
 from specdsl.compiler.forms import Form, Many, Raw, Read, Words, missing_setting, read_block, read_value
 from specdsl.compiler.typecheck import units
 from specdsl.compiler.typecheck.catalog import Catalog, compile_blocks
-from specdsl.compiler.typecheck.expressions import check_condition, each, items_of, key_name
+from specdsl.compiler.typecheck.checker import each, items_of
+from specdsl.compiler.typecheck.expressions import check_condition, key_name
 from specdsl.compiler.typecheck.names import unknown_estimate
 from specdsl.compiler.typecheck.scope import attempt
 from specdsl.compiler.typecheck.shapes import one_value, row_value

@@ -10,8 +10,8 @@ from specdsl.compiler.blocks.selections import Selected
 from specdsl.compiler.calls import bind
 from specdsl.compiler.typecheck import units
 from specdsl.compiler.typecheck.aggregates import one_side
+from specdsl.compiler.typecheck.checker import each
 from specdsl.compiler.typecheck.choices import choice, method_call
-from specdsl.compiler.typecheck.expressions import each
 from specdsl.compiler.typecheck.shapes import aligned
 from specdsl.compiler.typecheck.signatures import share
 from specdsl.compiler.typecheck.typed import Typed, names_of, own_columns, qualifiers_in
@@ -26,6 +26,7 @@ from specdsl.methods.hypothesis_tests import (
     OverLevels,
     TwoSamples,
 )
+from specdsl.methods.parameters import one_of
 from specdsl.plan.analysis import Test
 from specdsl.plan.spelling import spell
 from specdsl.syntax.tree import Node, Number, Span
@@ -76,8 +77,8 @@ def read_test(selected: Selected, node: Node) -> CheckedTest:
     given = bind(call, method.parameters)
     if isinstance(method.takes, FromFit):
         given.setdefault(method.arguments[0], Number(call.span, Decimal(0), "number"))
-    alternative = choice(context, given.get("alternative"), "alternative", ALTERNATIVE.choices)
-    variant = choice(context, given.get("method"), "method", [way.name for way in method.variants])
+    alternative = choice(context, given.get("alternative"), ALTERNATIVE)
+    variant = choice(context, given.get("method"), one_of("method", *(way.name for way in method.variants)))
     arguments = each(context, (partial(selected.check, given[name]) for name in method.arguments))
     selected.needs_rows |= any(argument.shape == "row" for argument in arguments)
     arguments = _check_arguments(selected, method, arguments, node.span)

@@ -13,9 +13,9 @@ from specdsl.compiler.blocks.wald import model_samples
 from specdsl.compiler.calls import bind
 from specdsl.compiler.forms import read_value
 from specdsl.compiler.typecheck import units
+from specdsl.compiler.typecheck.checker import items_of
 from specdsl.compiler.typecheck.choices import method_call
 from specdsl.compiler.typecheck.dependencies import is_frozen
-from specdsl.compiler.typecheck.expressions import items_of
 from specdsl.compiler.typecheck.typed import Typed, keys_of, names_of, own_columns, qualifiers_in
 from specdsl.diagnostics import Problem, listing
 from specdsl.methods.intervals import BOOTSTRAP, INTERVALS, WALD, ClosedForm, FromModel, Resampling

@@ -56,7 +56,12 @@ class Setups:
             context.error("reserved-name", "A model cannot be named `environment`.", heading(misnamed), hint)
         self._arms = {
             name: sort_items(
-                context, block.items, f"`{label(block)}`", ("expected_cost", "label"), overrides=True
+                context,
+                block.items,
+                f"`{label(block)}`",
+                ("expected_cost", "label"),
+                overrides=True,
+                mostly_overrides=True,
             )
             for name, block in named_blocks(top, "arm").items()
         }

@@ -15,9 +15,9 @@ from specdsl.plan.bars import Bar, bars_in, criteria
 from specdsl.plan.base import spell_decimal
 from specdsl.plan.expressions import Aggregate, Apply, Constant, Expr, Result, conjuncts, walk
 from specdsl.plan.spelling import spell, spell_keys
+from specdsl.plan.stopping_conditions import P_FIELDS
 
 _USUAL_MARGIN = Decimal("0.05")
-_P_FIELDS = ("p", "p_adjusted")
 # An outcome so named says that the data settled nothing, which is what a wide interval does show.
 _INCONCLUSIVE = re.compile(
     "unclear|inconclusive|uncertain|undecided|unresolved|unknown|unproven|indeterminate|ambiguous|underpowered"
@@ -134,12 +134,12 @@ def _easier_with_less_data(bar: Bar) -> bool:
     return (
         bar.is_ceiling
         if bar.result.field == "lower"
-        else bar.is_floor and bar.result.field in ("upper", *_P_FIELDS)
+        else bar.is_floor and bar.result.field in ("upper", *P_FIELDS)
     )
 
 
 def _absence(sizes: Sizes, owner: NamedRule, kind: str, name: str, bar: Bar, result: Result) -> ReviewFinding:
-    is_test = result.field in _P_FIELDS
+    is_test = result.field in P_FIELDS
     message = (
         f"`{name}` gets easier to pass with less data: {'a weaker test' if is_test else 'a wider interval'} "
         f"meets `{spell(bar.expr)}` more often. "

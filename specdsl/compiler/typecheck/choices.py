@@ -1,11 +1,12 @@
 """Reads the parts of a call that are chosen by name: a method, or one of its options."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 
 from specdsl.compiler.constants import fold, follow_lets
 from specdsl.compiler.context import Context
 from specdsl.compiler.forms import unknown_choice
 from specdsl.diagnostics import Problem, did_you_mean
+from specdsl.methods.parameters import Parameter
 from specdsl.syntax import tree
 from specdsl.syntax.tree import Node
 
@@ -21,13 +22,14 @@ def method_call(context: Context, written: Node, setting: str, methods: Collecti
     raise Problem("unknown-method", message, name.span, hint)
 
 
-def choice(context: Context, node: Node | None, name: str, choices: Sequence[str]) -> str:
-    """One of some symbols; the first if none is given."""
+def choice(context: Context, node: Node | None, parameter: Parameter) -> str:
+    """One of its symbols; the first if none is given."""
+    choices = parameter.choices
     if node is None:
         return choices[0]
     value = (
         node.name if isinstance(node, tree.Name) and node.name in choices else fold(context, node, "analysis")
     )
     if not isinstance(value, str) or value not in choices:
-        raise unknown_choice(name, value, choices, node.span)
+        raise unknown_choice(parameter.name, value, choices, node.span, parameter.synonyms)
     return str(value)

@@ -9,6 +9,7 @@ from specdsl.plan.expressions import Constant
 from specdsl.plan.model import Plan
 from specdsl.plan.rules import Rule
 from specdsl.plan.spelling import spell
+from specdsl.plan.stopping_conditions import P_FIELDS
 from specdsl.report import formatting
 from specdsl.report.claim_figures import ClaimFigures, FigurePanel
 from specdsl.report.formatting import Style
@@ -27,7 +28,7 @@ from specdsl.report.parts import (
     message,
 )
 from specdsl.report.say import SayWriter
-from specdsl.report.scales import P_FIELDS, Scale, comparisons, constant_number, result_in, unit_style
+from specdsl.report.scales import Scale, comparisons, constant_number, result_in, unit_style
 from specdsl.report.statements import statement
 
 MOST_GROUPS = 100
