@@ -18,7 +18,14 @@ from specdsl_runtime.meter.stored_replies import read_reply, stored_reply
 
 KEY = "sk-test-0123456789abcdefghij"
 SCRUBBER = Scrubber({"KEY": KEY})
-LINES = ["The first of the rules, in full. ", "Another rule that is long enough\n", "x", " ", "word " * 30]
+LINES = [
+    "The first of the rules, in full. ",
+    "Another rule that is long enough\n",
+    "x",
+    " ",
+    "word " * 30,
+    "ab" * 150,
+]
 TEXT = st.lists(st.sampled_from(LINES), max_size=14).map("".join)
 VALUES = st.recursive(
     st.none() | st.integers(2, 4) | TEXT | st.sampled_from(["list", "text"]),
@@ -44,6 +51,12 @@ def history(first, last):
 
 
 RULES = prose("rules", 200) + KEY
+UNBROKEN = {
+    "short sentences": "Be fair. " * 500,
+    "one line of JSON": json.dumps({str(n): n**3 for n in range(400)}, separators=(",", ":")),
+    "one word": random.Random(1).randbytes(2500).hex(),
+    "Chinese": "".join(random.Random(1).choices("天地玄黄宇宙洪荒日月盈。", k=5000)),
+}
 GROWING = {
     "a changing system prompt": lambda n: {
         "messages": [{"role": "system", "content": f"Turn {n}. {RULES} Left: {99 - n}"}, *history(0, n)]
@@ -72,6 +85,22 @@ def test_the_journal_grows_only_with_new_text(kind):
     assert SCRUBBER.restore(expand(sent, records.get)) == sent
     new_text = len(RULES) + 60 * len(prose(0, 5))
     assert len(json.dumps([record.request for record in records.values()])) < 1.6 * new_text
+
+
+@pytest.mark.parametrize("kind", UNBROKEN)
+def test_text_with_no_long_sentences_is_shared_though_it_changes_in_three_places(kind):
+    text = UNBROKEN[kind]
+    old, new = (f"{n}{text[:2000]}{n}{text[2000:]}{n}" for n in (1, 22))
+    assert applied(old, delta(old, new)) == new
+    assert len(json.dumps(delta(old, new), ensure_ascii=False)) < 400
+
+
+def test_no_cut_makes_a_short_secret_of_part_of_a_word():
+    scrubber, words = Scrubber({"PIN": "4711"}), "a4711,4711b," * 60
+    for shift in range(12):
+        old, new = (f"{mark}{words[shift:]}{mark}" for mark in ("x", "4711yy"))
+        change = delta(old, scrubber.scrub(new))
+        assert scrubber.scrub(change) == change
 
 
 @pytest.mark.parametrize("streamed", [False, True])

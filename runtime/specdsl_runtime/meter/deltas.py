@@ -16,7 +16,9 @@ from typing import Any
 _SHORTEST_TEXT = 200
 _SHORTEST_PIECE = 24
 _NEARBY = 4  # how far from its old place a changed item is looked for
-# Text is cut only at white space, so that the scrubber sees each piece as it would in the whole.
+_SHORTEST_BLOCK, _SAMPLE, _MOST_SEARCHES = 256, 32, 256
+# Text is cut only between words, or far inside one, so that the scrubber sees each piece as in the whole.
+_CUT = re.compile(r"(?=[^\w.-])|(?<=\w{64})")
 _SENTENCE = re.compile(r".*?(?:[.!?;] |\n|\Z)", re.DOTALL)
 _KEY = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
@@ -32,7 +34,7 @@ def delta(old: Any, new: Any) -> Any:
     if isinstance(old, list) and isinstance(new, list) and old:
         return ["items", *_joined(_item_pieces(old, new))]
     if isinstance(old, str) and isinstance(new, str) and min(len(old), len(new)) >= _SHORTEST_TEXT:
-        return ["text", *_joined(_text_pieces(old, new))]
+        return ["text", *_joined(_with_blocks(old, _joined(_text_pieces(old, new))))]
     return ["list", *new] if isinstance(new, list) else new
 
 
@@ -104,6 +106,32 @@ def _text_pieces(old: str, new: str) -> Iterator[str | list[int]]:
         else:
             yield [at, at := at + len(sentence)]
     yield [len(old) - (len(new) - end), len(old)]
+
+
+def _with_blocks(old: str, pieces: list[Any]) -> Iterator[Any]:
+    """Finds what sentences cannot, such as JSON on one line, by seeking samples of new text in the old.
+
+    The searches are counted, since each may read all of the old text.
+    """
+    searches = _MOST_SEARCHES
+    for piece in pieces:
+        if isinstance(piece, list):
+            yield piece
+            continue
+        done = at = 0
+        while searches and len(piece) - done >= _SHORTEST_BLOCK and at + _SAMPLE <= len(piece):
+            searches -= 1
+            if (place := old.find(piece[at : at + _SAMPLE])) >= 0:
+                before = _shared_length(old[:place][::-1], piece[done:at][::-1])
+                block = piece[at - before : at + _shared_length(old[place:], piece[at:])]
+                head, tail = _CUT.search(block), _CUT.search(block[::-1])
+                if head and tail and (length := len(block) - head.start() - tail.start()) >= _SAMPLE:
+                    start = head.start() - before
+                    yield piece[done : at + start]
+                    yield [place + start, place + start + length]
+                    done = at = at + start + length
+            at += max(_SAMPLE, min(at - done, len(piece) // 16))
+        yield piece[done:]
 
 
 def _shared_length(a: str, b: str) -> int:
