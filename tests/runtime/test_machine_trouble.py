@@ -152,9 +152,11 @@ def test_an_episode_that_kills_the_process_is_found_and_is_an_error(cli, tmp_pat
     """
     spec = two_arms(tmp_path, env=env, schedule="concurrency = 4")
     assert [cli("execute", spec).code for _ in range(2)] == [-signal.SIGKILL] * 2
-    result = cli.ok("execute", spec, "--json")
+    (scratch := tmp_path / "scratch").mkdir()
+    result = cli.ok("execute", spec, "--json", env={"TMPDIR": scratch})
     assert counts(result) == {"finished": 5, "error": 1}
     assert "Episode main/a/2/0 crashes its process" in result.err
+    assert not any(scratch.iterdir())
 
 
 @pytest.mark.parametrize("hard", [1024, 100])

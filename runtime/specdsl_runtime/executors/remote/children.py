@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Self
 
 from specdsl.errors import InputError
+from specdsl.scratch import sweep_system
 from specdsl_environments.processes import supervised
 from specdsl_runtime.executors.remote.cluster import Cluster, ClusterOptions
 from specdsl_runtime.executors.remote.launcher import WORKER_COMMAND
@@ -64,6 +65,7 @@ class ChildProcesses(Cluster):
             finally:
                 child.terminate()
                 child.wait()
+                sweep_system()  # the process ends abruptly, whatever it has open
             self._dispatch.drop(slot)
             if not slot.ready:
                 return
