@@ -36,6 +36,8 @@ def waiting_for(state: RunState, waits: Sequence[Wait]) -> str:
         if state.checks.open and any(kind == "probe" for kind, _ in state.checks.owed()):
             return "waiting for a probe"
         if state.in_flight and (held := sum(p.idle_since is not None for p in state.running.values())):
+            if first := state.billing.alone:
+                return f"{held} waiting for a first call to {first.role}, which goes alone"
             return f"{held} waiting until earlier calls or older pairs show that the cap has room"
         return ""
     wait = max(waits, key=lambda one: one.seconds)

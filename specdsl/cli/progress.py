@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.table import Column
 
 from specdsl.cli.common import echo
 from specdsl.cli.outlook import Outlook, waiting_for
@@ -56,7 +57,11 @@ def progress_display() -> Iterator[Watcher]:
     if not sys.stderr.isatty():
         yield _ProgressLog(guard_notices)
         return
-    columns = (BarColumn(bar_width=24), TextColumn("{task.description}", markup=False), TimeElapsedColumn())
+    columns = (  # only the words wrap, or a long wait would squeeze the bars away
+        BarColumn(bar_width=24, table_column=Column(no_wrap=True)),
+        TextColumn("{task.description}", markup=False, table_column=Column()),
+        TimeElapsedColumn(table_column=Column(no_wrap=True)),
+    )
     bars = Progress(
         *columns, console=Console(stderr=True), transient=True, auto_refresh=False, redirect_stdout=False
     )
