@@ -18,13 +18,6 @@ HOSTILE = "<script>alert(1)</script> | a | b |\n|---|---|\n# {{ 7 * 191 }} \x1b[
 GUARDED = STUDY + "guard low { every = 10  when = mean(passed) < 0.7  then = pause }\n"
 
 
-@pytest.fixture(autouse=True)
-def _few_plots(request, monkeypatch):
-    """Drawing takes most of the time, and only some tests look at the pictures."""
-    if "draw" not in request.node.name:
-        monkeypatch.setattr("specdsl.report.sections.spend.spend_plot", lambda *_: None)
-
-
 def texts(record):
     return {name: content.decode() for name, content in render_documents(record).items()}
 

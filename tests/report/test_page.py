@@ -36,9 +36,8 @@ def browser():
 
 
 @pytest.fixture
-def visit(browser, tmp_path, monkeypatch):
+def visit(browser, tmp_path):
     """Opens a record's page, and fails the test on any request or console error."""
-    monkeypatch.setattr("specdsl.report.sections.spend.spend_plot", lambda *_: None)
     page, faults = browser.new_page(viewport=LAPTOP), []
     page.on("console", lambda message: faults.append(message.text))
     page.on("pageerror", lambda error: faults.append(str(error)))

@@ -14,8 +14,9 @@ from specdsl.plan.design import Budget, Design
 from specdsl.plan.expressions import Aggregate, Apply, Column, Constant, Key, Result
 from specdsl.plan.model import Analysis, Plan
 from specdsl.plan.rules import Rule
-from specdsl.report.plots.figures import draw_plots, spend_plot
-from specdsl.report.plots.spend import draw_spend
+from specdsl.report.plots.figures import draw_plots
+from specdsl.report.plots.spend import spend_plot
+from specdsl.report.plots.theme import BLUE, COLOURS
 
 DESIGN = Design(arms=(), stages=(), budgets={"study": Budget(cost=Decimal(16))})
 RATE = Aggregate(type="number", function="mean", arguments=(Column(type="bool", name="success"),))
@@ -160,8 +161,14 @@ def test_a_forest_block_draws_the_estimates_that_it_lists():
 
 
 def test_an_unsettled_call_is_drawn_at_what_the_books_hold():
-    band = draw_spend(spending([4, None], 3)).axes[0].collections[0]
-    assert band.get_paths()[0].vertices[:, 1].max() == 7
+    paths = ElementTree.fromstring(spend_plot(spending([4, None], 3))).iter(
+        "{http://www.w3.org/2000/svg}path"
+    )
+    heights = {}
+    for path in paths:
+        ys = [float(point.split(",")[1]) for point in path.get("d").split()]
+        heights.setdefault(path.get("style").split("stroke: ")[1][:7], max(ys) - min(ys))
+    assert heights[COLOURS[4]] / heights[BLUE] == pytest.approx(7 / 4, abs=0.01)
 
 
 def test_spend_is_drawn_against_the_cap():

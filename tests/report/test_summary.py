@@ -2,8 +2,6 @@
 
 from dataclasses import replace
 
-import pytest
-
 from specdsl.analysis.run_record import CapUse
 from specdsl.compiler.pipeline import compile_spec
 from specdsl.records.calls import CapReached
@@ -19,11 +17,6 @@ estimate high { where = arm == hinted  value = mean(passed)  interval = wilson()
 claim apart { require clear = high.lower > low.upper }
 plot both { kind = forest  estimates = [low, high] }
 """
-
-
-@pytest.fixture(autouse=True)
-def _no_spend_plot(monkeypatch):
-    monkeypatch.setattr("specdsl.report.sections.spend.spend_plot", lambda *_: None)
 
 
 def markdown(record):

@@ -23,9 +23,6 @@ from specdsl.report.text import one_line
 P = ParamSpec("P")
 
 WIDTH = 4.4  # inches; at a phone's width, 10-point text is then about 11 pixels high
-# Okabe and Ito's colour-blind safe palette, with the yellow last because it is faint on white.
-COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", MUTED, "#f0e442")
-BLUE, VERMILION, GREEN = COLOURS[:3]
 
 _LARGEST = 1e300  # beyond it, an axis's own arithmetic overflows
 _STYLE = {

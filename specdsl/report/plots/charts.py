@@ -12,10 +12,10 @@ from specdsl.analysis.results import TableResult
 from specdsl.plan.analysis import Plot
 from specdsl.report import formatting
 from specdsl.report.formatting import short_number
-from specdsl.report.plots.canvas import COLOURS, WIDTH, Canvas, as_coordinate, set_number_ticks
+from specdsl.report.plots.canvas import WIDTH, Canvas, as_coordinate, set_number_ticks
 from specdsl.report.plots.grid import PlotGrid, are_numbers, arrange, set_key_ticks
 from specdsl.report.plots.heatmap import ColourScale, draw_heatmap
-from specdsl.report.plots.theme import MUTED, PAPER
+from specdsl.report.plots.theme import COLOURS, MUTED, PAPER
 
 _MOST_KEYS = {"heatmap": (200, 200), "line": (5000, 16), "bar": (100, 16)}
 _MARKERS = "os^Dv<>p"

@@ -1,10 +1,9 @@
-"""A run's pictures, as SVG. matplotlib is imported only when there is something to draw."""
+"""A spec's plots, as SVG. matplotlib is imported only when there is something to draw."""
 
 from collections.abc import Callable
 from functools import partial
 
 from specdsl.analysis.results import Results
-from specdsl.analysis.run_record import RunRecord
 from specdsl.plan.model import Plan
 from specdsl.report.labels import key_label, plot_title
 from specdsl.report.text import Mask
@@ -31,13 +30,3 @@ def draw_plots(plan: Plan, results: Results, mask: Masker | None = None) -> dict
             scale = scales.get(name, ColourScale())
             drawn[name] = render(draw_chart, canvas, plot, results.plots[name], title, scale)
     return drawn
-
-
-def spend_plot(record: RunRecord) -> bytes | None:
-    """Spend over time against the study's cap; None if nothing was spent."""
-    if not record.spend.cost and not record.spend.unsettled:
-        return None
-    from specdsl.report.plots.canvas import render
-    from specdsl.report.plots.spend import draw_spend
-
-    return render(draw_spend, record)

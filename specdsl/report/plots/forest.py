@@ -20,8 +20,8 @@ from specdsl.plan.spelling import spell
 from specdsl.report import formatting
 from specdsl.report.claim_figures import compared_together
 from specdsl.report.labels import label
-from specdsl.report.plots.canvas import BLUE, COLOURS, Canvas, as_coordinate, set_number_ticks
-from specdsl.report.plots.theme import MUTED, PAPER
+from specdsl.report.plots.canvas import Canvas, as_coordinate, set_number_ticks
+from specdsl.report.plots.theme import BLUE, COLOURS, MUTED, PAPER
 from specdsl.report.scales import VALUE_FIELDS, Scale, estimate_scales
 
 # In inches.

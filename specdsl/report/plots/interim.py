@@ -6,15 +6,8 @@ from matplotlib.figure import Figure
 
 from specdsl.analysis.results import Figures
 from specdsl.report.formatting import short_number
-from specdsl.report.plots.canvas import (
-    BLUE,
-    VERMILION,
-    WIDTH,
-    Canvas,
-    as_coordinate,
-    set_number_ticks,
-)
-from specdsl.report.plots.theme import MUTED
+from specdsl.report.plots.canvas import WIDTH, Canvas, as_coordinate, set_number_ticks
+from specdsl.report.plots.theme import BLUE, MUTED, VERMILION
 from specdsl.report.scales import Scale
 
 

@@ -7,8 +7,8 @@ from matplotlib.figure import Figure
 
 from specdsl.analysis.power.results import Sweep
 from specdsl.report.formatting import titled
-from specdsl.report.plots.canvas import COLOURS, Canvas, render, set_number_ticks
-from specdsl.report.plots.theme import MUTED
+from specdsl.report.plots.canvas import Canvas, render, set_number_ticks
+from specdsl.report.plots.theme import COLOURS, MUTED
 
 _MOST_PANELS = 8
 

@@ -8,7 +8,7 @@ from specdsl.analysis.run_record import CallRecord, RunRecord
 from specdsl.report import formatting
 from specdsl.report.formatting import counted, money, number
 from specdsl.report.parts import Code, Figure, Heading, Line, Paragraph, Part, grid, joined
-from specdsl.report.plots.figures import spend_plot
+from specdsl.report.plots.spend import spend_plot
 from specdsl.report.sections.budgets import budget_table
 
 _TOKEN_COLUMNS = ("input_tokens", "cached_tokens", "output_tokens")
