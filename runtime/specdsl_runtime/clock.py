@@ -31,4 +31,4 @@ class Clock:
         return seconds / self.speed
 
     def now(self) -> float:
-        return round(self.origin + (time.time() - self.origin) * self.speed, 3)
+        return round((self.origin + (time.time() - self.origin) * self.speed) * 1000) / 1000

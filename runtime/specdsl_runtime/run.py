@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from specdsl.compiler.pipeline import Compilation
 from specdsl.errors import InputError, IntegrityError, SpecdslError
-from specdsl.plan.canonical import design_hash, dump_plan, load_plan, plan_hash
+from specdsl.plan.canonical import load_plan, plan_file
 from specdsl.records.base import FORMAT_VERSION, Event, Record
 from specdsl.records.calls import TextStored
 from specdsl.records.chain import Chain
@@ -235,15 +235,15 @@ class StoredPlan(TypedDict):
 
 def store_plan(folder: RunFolder, compilation: Compilation) -> StoredPlan:
     """Keep a plan with its spec and pinned files, and give the fields that name them in a record."""
-    plan = compilation.plan
-    assert plan is not None
+    assert compilation.plan is not None
+    file = plan_file(compilation.plan)
     with writing():
         for data in compilation.files.values():
             folder.store(data)
         return {
-            "plan_hash": plan_hash(plan),
-            "design_hash": design_hash(plan),
-            "plan": folder.store(dump_plan(plan)),
+            "plan_hash": file.plan_hash,
+            "design_hash": file.design_hash,
+            "plan": folder.store(file.dump()),
             "spec": folder.store(compilation.text.encode()),
         }
 

@@ -32,6 +32,9 @@ class PlanFile(Frozen):
     design_hash: Digest
     plan: Plan
 
+    def dump(self) -> bytes:
+        return to_json(self, indent=2) + b"\n"
+
 
 def digest(data: bytes) -> Digest:
     return "sha256:" + hashlib.sha256(data).hexdigest()
@@ -64,11 +67,14 @@ def operational_budget(name: str, budget: Budget) -> bool:
     return name in ("study", f"{budget.stage}.stage") and budget.where is None and not budget.final
 
 
-def dump_plan(plan: Plan) -> bytes:
-    file = PlanFile(
+def plan_file(plan: Plan) -> PlanFile:
+    return PlanFile(
         format_version=FORMAT_VERSION, plan_hash=plan_hash(plan), design_hash=design_hash(plan), plan=plan
     )
-    return to_json(file, indent=2) + b"\n"
+
+
+def dump_plan(plan: Plan) -> bytes:
+    return plan_file(plan).dump()
 
 
 def load_plan(data: bytes) -> Plan:

@@ -3,13 +3,14 @@
 import json
 import operator
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cache, reduce
 from typing import Annotated, Any, Literal, NoReturn, get_args, get_origin, get_type_hints
 
 import msgspec
 
 from specdsl.records import billing, calls, episodes, provenance, reuse, sessions, stages, submissions
-from specdsl.records.base import SAFE, Record, RecordPart
+from specdsl.records.base import SAFE, Event, Record, RecordPart
 
 CHAIN_FIELDS = ("n", "prev", "over", "t")
 
@@ -61,8 +62,9 @@ def _written_fields(part: object) -> dict[str, Any]:
     return fields
 
 
-# The standard library writes, since its ASCII escapes and its floats are the bytes that a journal hashes.
+# A journal is ASCII and holds no NaN. Only the standard library escapes the one and refuses the other.
 _ENCODER = json.JSONEncoder(separators=(",", ":"), allow_nan=False, default=_written_fields)
+_QUICK_ENCODER = msgspec.json.Encoder()
 
 
 def encode_json(value: Any) -> str:
@@ -72,6 +74,11 @@ def encode_json(value: Any) -> str:
 
 def encode_record(record: Record, links: dict[str, Any]) -> str:
     """A record's line, without its line feed. `links` holds the chain's fields."""
+    if links and record.n < 0 and not isinstance(record, Event):
+        with suppress(TypeError, ValueError, OverflowError):
+            text = (_QUICK_ENCODER.encode(links)[:-1] + b"," + _QUICK_ENCODER.encode(record)[1:]).decode()
+            if text.isascii() and "null" not in text and "\x7f" not in text:  # msgspec writes NaN as null
+                return text
     return _ENCODER.encode({**links, "type": record.__struct_config__.tag, **_written_fields(record)})
 
 

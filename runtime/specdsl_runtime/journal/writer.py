@@ -52,7 +52,8 @@ class JournalWriter:
         self._path = str(path)
         self._written = 0
         self._synced = 0
-        self._syncing: asyncio.Future[None] | None = None
+        self._waiting: list[asyncio.Future[None]] = []  # for the next fsync
+        self._syncing_on: asyncio.AbstractEventLoop | None = None
         self.failure: SpecdslError | None = None
         _OPEN.add(self)
         deadline = time.monotonic() + _LOCK_SECONDS
@@ -137,14 +138,34 @@ class JournalWriter:
             self._synced = written
 
     async def durable(self) -> None:
-        """Group commit: one fsync serves everyone who wrote before it began."""
-        wanted = self._written
+        """Group commit: one fsync serves everyone who wrote in the same turn of the event loop."""
+        wanted, loop = self._written, asyncio.get_running_loop()
         while self._synced < wanted and not self.failure:
-            if self._syncing is None or self._syncing.done():
-                self._syncing = asyncio.get_running_loop().run_in_executor(None, self.sync)
-            await asyncio.shield(self._syncing)
+            self._waiting.append(waiter := loop.create_future())
+            if self._syncing_on is not loop:
+                self._syncing_on = loop
+                loop.call_soon(self._sync_for_waiting, loop)
+            await waiter
         if self.failure:
             raise self.failure
+
+    def _sync_for_waiting(self, loop: asyncio.AbstractEventLoop) -> None:
+        group, self._waiting = self._waiting, []
+
+        def wake(_: object) -> None:
+            for waiter in group:
+                if not waiter.done():
+                    waiter.set_result(None)
+            if self._waiting:
+                self._sync_for_waiting(loop)
+            else:
+                self._syncing_on = None
+
+        try:
+            loop.run_in_executor(None, self.sync).add_done_callback(wake)
+        except RuntimeError:  # there is no thread to be had
+            self.sync()
+            wake(None)
 
     @property
     def is_open(self) -> bool:

@@ -53,7 +53,8 @@ def test_a_stored_record_is_written_again_as_the_same_bytes(journal):
     lines = journal.read_bytes().splitlines(keepends=True)
     for line, record in zip(lines, Chain().read(lines), strict=True):
         links = {name: value for name in codec.CHAIN_FIELDS if (value := getattr(record, name)) is not None}
-        assert codec.encode_record(record, links).encode() + b"\n" == line
+        unlinked = replace(record, n=-1, prev="", over=None, t=Record().t)
+        assert codec.encode_record(unlinked, links).encode() + b"\n" == line
 
 
 def test_only_a_field_at_its_default_is_left_out():
@@ -63,6 +64,18 @@ def test_only_a_field_at_its_default_is_left_out():
     usage = {"input_tokens": 0, "output_tokens": 0, "reasoning_tokens": 2}
     assert codec.detail(settled) == {"call": 3, "duration": 0.5, "usage": usage, "cost": None}
     assert codec.detail(replace(settled, finish_reason=None))["finish_reason"] is None
+
+
+@pytest.mark.parametrize("value", ["é", "\x7f", "\ud800", "a\nb\x00", None, 10**30, 0.1, "null"])
+def test_a_line_is_the_same_ascii_whichever_encoder_writes_it(value):
+    line = codec.encode_record(AttemptEnded("e", "finished", measures={"m": value}), {"n": 1})
+    assert line == json.dumps(json.loads(line), separators=(",", ":"))
+    assert json.loads(line)["measures"] == {"m": value}
+
+
+def test_a_number_that_json_lacks_is_never_written_as_unknown():
+    with pytest.raises(ValueError, match="Out of range"):
+        codec.encode_record(AttemptEnded("e", "finished", measures={"m": float("nan")}), {"n": 1})
 
 
 def test_values_that_only_the_standard_library_reads_come_back():
