@@ -10,6 +10,8 @@ _TAG = re.compile(r"<(/?)(?:think|thinking|seed:think)>|\[(/?)THINK\]")
 def answer_and_reasoning(message: Mapping[str, Any]) -> tuple[str, str | None]:
     """For an assistant's message in the chat format. A refusal is the answer that it gave."""
     content = message.get("content")
+    if message.keys() <= {"role", "content"} and isinstance(content, str) and not _TAG.search(content):
+        return content, None
     parts = [part for part in content if isinstance(part, Mapping)] if isinstance(content, list) else []
     text = content if isinstance(content, str) else "".join(_texts(parts, "text", "output_text", "refusal"))
     answer, thoughts = _split(text)

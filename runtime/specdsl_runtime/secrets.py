@@ -78,6 +78,8 @@ def require_secrets(plan: Plan) -> None:
 
 def with_secrets(value: Any, text_for: Callable[[str], str]) -> Any:
     """A setting with each secret in it replaced, given its variable's name."""
+    if isinstance(value, str):
+        return value
     if isinstance(value, list):
         return [with_secrets(item, text_for) for item in value]
     if not isinstance(value, Mapping):

@@ -80,11 +80,38 @@ def written_settings(design: Design, episode: PlannedEpisode) -> dict[str, dict[
     return merged
 
 
+class CellSetups:
+    """The setups of the episodes that share a stage, an arm and levels with a given one.
+
+    Most models are the same for all of them, and are set up once.
+    """
+
+    def __init__(self, plan: Plan, episode: PlannedEpisode) -> None:
+        self._plan, self._roles = plan, written_settings(plan.design, episode)
+        self.kind = plan.design.stage(episode.stage).environment.kind
+        self._environment = self._roles.pop("environment")
+        self._fixed = {
+            role: _model(plan, role, resolve(given, episode))
+            for role, given in self._roles.items()
+            if not _varies(given)
+        }
+
+    def of(self, episode: PlannedEpisode) -> Setup:
+        models = {
+            role: self._fixed.get(role) or _model(self._plan, role, resolve(given, episode))
+            for role, given in self._roles.items()
+        }
+        return Setup(self.kind, resolve(self._environment, episode), models)
+
+
 def setup_for(plan: Plan, episode: PlannedEpisode) -> Setup:
-    settings = settings_for(plan.design, episode)
-    environment = settings.pop("environment")
-    models = {role: _model(plan, role, given) for role, given in settings.items()}
-    return Setup(plan.design.stage(episode.stage).environment.kind, environment, models)
+    return CellSetups(plan, episode).of(episode)
+
+
+def _varies(value: Any) -> bool:
+    if isinstance(value, dict):
+        return DEFERRED in value or any(map(_varies, value.values()))
+    return isinstance(value, list | tuple) and any(map(_varies, value))
 
 
 @lru_cache(maxsize=256)

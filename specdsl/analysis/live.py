@@ -84,6 +84,12 @@ def binding_rules(plan: Plan, stage_name: str | None) -> list[str]:
     ]
 
 
+def binds_on_reports(plan: Plan) -> bool:
+    """Whether what a running episode reports could put a binding rule out of reach."""
+    rules = (*plan.analysis.gates.values(), *plan.analysis.claims.values())
+    return any(rule.binding and rule.selection and rule.selection.rows == "live" for rule in rules)
+
+
 def out_of_reach(plan: Plan, rule_name: str, data: RunData) -> bool:
     """Whether no result of the episodes that have yet to end could satisfy a binding rule."""
     rule = plan.analysis.gates.get(rule_name) or plan.analysis.claims[rule_name]

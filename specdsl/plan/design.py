@@ -47,9 +47,16 @@ class Study(Frozen):
     acknowledge: dict[str, str] = {}  # a review warning's code, and the author's reason
 
 
+_TASK_FIELDS = {"id", "fields"}
+
+
 class Task(Frozen):
     id: str
     fields: dict[str, JsonValue] = {}
+
+    def model_post_init(self, context: object) -> None:
+        # Pydantic's own set of the names that were given would be a third of a bare task's memory.
+        object.__setattr__(self, "__pydantic_fields_set__", _TASK_FIELDS)
 
 
 class Factor(Frozen):
@@ -152,7 +159,10 @@ class Design(Frozen):
     git_pins: dict[str, GitPin] = {}
 
     def stage(self, name: str) -> Stage:
-        return next(stage for stage in self.stages if stage.name == name)
+        for stage in self.stages:  # a run asks this twenty times for each episode
+            if stage.name == name:
+                return stage
+        raise KeyError(name)
 
     def arm(self, name: str) -> Arm:
         return next(arm for arm in self.arms if arm.name == name)

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, chdir
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from specdsl.analysis.run_record import RunRecord
 from specdsl.compiler.pipeline import Compilation
@@ -26,6 +26,7 @@ from specdsl_runtime.executors.isolation import with_isolation
 from specdsl_runtime.executors.local import BatchesStayLocal, Executor, LocalExecutor
 from specdsl_runtime.journal.rescue import require_folder_back
 from specdsl_runtime.journal.writer import is_locked
+from specdsl_runtime.memory import collect_if_large
 from specdsl_runtime.meter.providers import litellm as litellm_provider
 from specdsl_runtime.meter.providers.interface import Send
 from specdsl_runtime.meter.providers.routing import sender
@@ -50,34 +51,46 @@ class ExecuteOptions:
 def execute(workspace: Workspace, options: ExecuteOptions) -> RunRecord:
     require_folder_back(workspace.run)
     with own_modules(), ExitStack() as held:
-        replaced = closed_plan(workspace) if options.reuse.again else None
-        run = held.enter_context(Run.own(workspace.run)) if workspace.run.started and not replaced else None
-        written = workspace.written_plan() or replaced
-        plan, compilation = workspace.compile_locked(run.state) if run else workspace.compile(written)
-        if run or not options.reuse.again:
-            workspace.require_current(written, plan)
-        options.reuse.check(plan, run.state if run else None)
-        if run is None:
-            options.review(plan, compilation)
-        else:
-            # Warnings are for a draft, which can still be fixed for free.
-            options.review(run.state.registered, replace(compilation, diagnostics=()))
-            input_hashes.check_inputs_unchanged(run, workspace.folder)
-        if written is None:
-            workspace.write_plan(plan)
-        if run is None or not run.state.closing:
-            run = _launch(workspace, run, compilation, options, held)
-        else:
-            require_same_code(run, workspace.folder)
-            options.notify(
-                f"Nothing ran: this run closed earlier, as {run.state.status}. Its verdict follows."
-            )
+        run, launch = _open(workspace, options, held)
+        collect_if_large(len(run.state.episodes))  # the plans that were compiled and read to check it
+        if launch:
+            run_session(run, launch.resources, options.watch)
+            record_code(run, workspace.folder, launch.unpinned, after_session=True)
         return conclude(run, workspace)
+
+
+class _Launch(NamedTuple):
+    resources: JobResources
+    unpinned: tuple[str, ...]
+
+
+def _open(workspace: Workspace, options: ExecuteOptions, held: ExitStack) -> tuple[Run, _Launch | None]:
+    """The run, and what its session needs unless it has closed."""
+    replaced = closed_plan(workspace) if options.reuse.again else None
+    run = held.enter_context(Run.own(workspace.run)) if workspace.run.started and not replaced else None
+    written = workspace.written_plan() or replaced
+    plan, compilation = workspace.compile_locked(run.state) if run else workspace.compile(written)
+    if run or not options.reuse.again:
+        workspace.require_current(written, plan)
+    options.reuse.check(plan, run.state if run else None)
+    if run is None:
+        options.review(plan, compilation)
+    else:
+        # Warnings are for a draft, which can still be fixed for free.
+        options.review(run.state.registered, replace(compilation, diagnostics=()))
+        input_hashes.check_inputs_unchanged(run, workspace.folder)
+    if written is None:
+        workspace.write_plan(plan)
+    if run is None or not run.state.closing:
+        return _launch(workspace, run, compilation, options, held)
+    require_same_code(run, workspace.folder)
+    options.notify(f"Nothing ran: this run closed earlier, as {run.state.status}. Its verdict follows.")
+    return run, None
 
 
 def _launch(
     workspace: Workspace, run: Run | None, compilation: Compilation, options: ExecuteOptions, held: ExitStack
-) -> Run:
+) -> tuple[Run, _Launch]:
     """Whatever can refuse the study does so before its journal starts, while the spec is still a draft."""
     plan, folder = compilation.plan, workspace.folder
     assert plan is not None
@@ -115,11 +128,8 @@ def _launch(
         executor = with_isolation(LocalExecutor(send), run, folder, options.notify)
     outcomes = imported.outcomes if imported else {}
     replies = earlier.replies(plan, run.folder.blob)
-    run_session(
-        run, JobResources(folder, send, executor, outcomes, options.notify, earlier=replies), options.watch
-    )
-    record_code(run, folder, compilation.unpinned, after_session=True)
-    return run
+    resources = JobResources(folder, send, executor, outcomes, options.notify, earlier=replies)
+    return run, _Launch(resources, compilation.unpinned)
 
 
 def record_review(run: Run, compilation: Compilation) -> None:

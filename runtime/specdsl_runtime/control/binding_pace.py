@@ -7,6 +7,7 @@ check also comes whenever enough time has passed to make it cheap: in a paid stu
 
 from collections.abc import Hashable
 
+from specdsl.analysis.live import binds_on_reports
 from specdsl_runtime.control.episode_state import EpisodeState
 from specdsl_runtime.control.state import RunState
 
@@ -32,8 +33,7 @@ class BindingPace:
     def __init__(self, state: RunState) -> None:
         self._state = state
         self._seen = len(state.changed)
-        rules = (*state.registered.analysis.gates.values(), *state.registered.analysis.claims.values())
-        self._reads_reports = any(r.binding and r.selection and r.selection.rows == "live" for r in rules)
+        self._reads_reports = binds_on_reports(state.registered)
         self._reports = state.reports
         self._checks, self._checked_at = 0, 0.0
         self._leeway = -1.0

@@ -40,6 +40,18 @@ class PackedRow(Mapping[str, Cell]):
         return len(self._cells)
 
 
+def packed_measures(row: Row) -> PackedRow:
+    """Rows of yes and no come in few forms, so each is kept once."""
+    if all(type(cell) is bool for cell in row.values()):
+        return _shared(tuple(row.items()))
+    return PackedRow(row)
+
+
+@lru_cache(maxsize=1024)
+def _shared(items: tuple[tuple[str, Cell], ...]) -> PackedRow:
+    return PackedRow(dict(items))
+
+
 class RowView(Mapping[str, Cell], Generic[_T]):
     """Works each cell out from its subject when it is read."""
 

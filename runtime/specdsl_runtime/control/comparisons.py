@@ -22,11 +22,11 @@ def share_labels(state: RunState, progress: EpisodeState, record: EpisodeGraded)
     for mark, label in record.labels.items():
         judge = state.judges.get(mark)
         if judge is None or not judge.compare:
-            progress.labels[mark] = label
+            progress.label(mark, label)
         elif mark + ORDERS not in record.labels:  # it did not ask, and its rival may already have
-            progress.labels.setdefault(mark, None)
+            progress.label(mark, progress.labels.get(mark))
         else:
-            progress.labels[mark] = label
+            progress.label(mark, label)
             if rival := earlier_rival(state, progress, judge):
                 _relabel(state, rival, mark, opposite(label))
                 # Neither side of a comparison is the registered design's unless both are.
@@ -42,6 +42,6 @@ def withdraw_comparisons(state: RunState, progress: EpisodeState) -> None:
 
 
 def _relabel(state: RunState, progress: EpisodeState, mark: str, label: str | None) -> None:
-    progress.labels[mark], progress.row = label, None
-    progress.labels.pop(mark + ORDERS, None)
+    progress.labels = {other: given for other, given in progress.labels.items() if other != mark + ORDERS}
+    progress.label(mark, label)
     state.changed.append(progress)

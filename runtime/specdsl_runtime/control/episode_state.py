@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -15,6 +16,7 @@ from specdsl_runtime.control.ledger import NOTHING, Account, Amount
 
 ENDED: frozenset[Status] = frozenset({"finished", "limit", "error"})
 _EMPTY: Row = {}  # one for all episodes
+_NO_LABELS: Mapping[str, str | None] = {}
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,14 +89,14 @@ class EpisodeState:
     deaths: int = 0  # how often the owner's process died while it was running
     replayed_until: float = 0.0  # when the last of the replies replayed to this attempt first came
     measures: Row = field(default_factory=lambda: _EMPTY)
-    steps: list[Row] = field(default_factory=list)
-    calls: list[CallState] = field(default_factory=list)  # all that were charged to it
-    used: list[CallState] = field(default_factory=list)  # the replies that its last attempt used
+    steps: list[Row] | tuple[()] = ()  # a run of a million episodes cannot afford empty lists
+    calls: tuple[CallState, ...] = ()  # all that were charged to it
+    used: tuple[CallState, ...] = ()  # the replies that its last attempt used
     used_total: Amount = NOTHING
     handled: tuple[CallState, ...] = ()  # the calls whose errors its last attempt was given
     saved_at: int | None = None  # the number of its last `save` record
     saved_steps: int = 0
-    labels: dict[str, str | None] = field(default_factory=dict)  # by judge's fingerprint
+    labels: Mapping[str, str | None] = field(default_factory=lambda: _NO_LABELS)  # by judge's fingerprint
     history: tuple[AttemptRecord, ...] = ()
     off_design: bool = False  # it ran, in part at least, under an amended design
     registered_status: Status | None = None  # where an amendment makes it differ
@@ -105,20 +107,29 @@ class EpisodeState:
         if call.handled_at is not None:
             self.handled, self.row = (*self.handled, call), None
             return
-        self.used.append(call)
+        used = (*self.used, call)
+        self.used = self.calls if used == self.calls else used
         self.used_total = self.used_total.plus(call.worth) if self.used_total.calls else call.worth
         self.row = None
 
+    def add_step(self, columns: Row) -> None:
+        self.steps = self.steps or []
+        self.steps.append(columns)
+        self.row = None
+
+    def label(self, mark: str, label: str | None) -> None:
+        self.labels, self.row = {**self.labels, mark: label}, None
+
     def begin_attempt(self, now: float) -> None:
         self.attempt += 1
-        self.began, self.replayed_until, self.labels = now, 0.0, {}
+        self.began, self.replayed_until, self.labels = now, 0.0, _NO_LABELS
         self.idle, self.idle_since = 0.0, None
         self.set_status("running")
         if self.saved_at is None:
-            self.measures, self.steps, self.used = _EMPTY, [], []
+            self.measures, self.steps, self.used = _EMPTY, (), ()
             self.used_total, self.seconds, self.handled = NOTHING, 0.0, ()
         else:
-            del self.steps[self.saved_steps :]
+            self.steps = self.steps[: self.saved_steps] if self.steps else ()
 
     def start_clock(self, now: float) -> None:
         if self.idle_since is not None:

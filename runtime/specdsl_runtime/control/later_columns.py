@@ -1,9 +1,9 @@
 """The values of the columns that `specdsl.plan.additions` declares."""
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-from specdsl.analysis.data import EpisodeRow
+from specdsl.analysis.data import Row
 from specdsl.plan.additions import RowTable, offered_columns, unhidden_columns
 from specdsl.plan.base import Cell
 from specdsl.plan.model import Plan
@@ -64,20 +64,14 @@ class LaterColumns:
             offered("episodes") - hidden("episodes"), offered("calls") - hidden("calls"), hidden("steps")
         )
 
-    def added_to(
-        self, row: EpisodeRow, state: EpisodeState, roles: Collection[str], *, ran: bool
-    ) -> EpisodeRow:
-        if ran and self.episodes:
-            values = {name: value(state) for name, value in EPISODE_VALUES.items()}
-            for name, total in USAGE_VALUES.items():
-                values[name] = total(state.used)
-                values |= {
-                    f"{role}_{name}": total([c for c in state.used if c.role == role]) for role in roles
-                }
-            row = replace(
-                row, values={**{n: v for n, v in values.items() if n in self.episodes}, **row.values}
-            )
-        if self.hidden_steps:
-            steps = [{n: v for n, v in step.items() if n not in self.hidden_steps} for step in row.steps]
-            row = replace(row, steps=steps)
-        return row
+    def values(self, state: EpisodeState, roles: Collection[str]) -> dict[str, Cell]:
+        values = {name: value(state) for name, value in EPISODE_VALUES.items()}
+        for name, total in USAGE_VALUES.items():
+            values[name] = total(state.used)
+            values |= {f"{role}_{name}": total([c for c in state.used if c.role == role]) for role in roles}
+        return {name: value for name, value in values.items() if name in self.episodes}
+
+    def steps(self, state: EpisodeState) -> Sequence[Row]:
+        if not self.hidden_steps:
+            return tuple(state.steps)
+        return [{n: v for n, v in step.items() if n not in self.hidden_steps} for step in state.steps]

@@ -57,10 +57,12 @@ class Account:
         return cls(name, budget, (cost, budget.tokens, budget.calls))
 
     def exceeded_by(self, total: Amount) -> str | None:
-        for measure, limit, amount in zip(Amount._fields, self.limits, total, strict=True):
-            if limit is not None and amount > limit:
-                return measure
-        return None
+        cost, tokens, calls = self.limits
+        if cost is not None and total.cost > cost:
+            return "cost"
+        if tokens is not None and total.tokens > tokens:
+            return "tokens"
+        return "calls" if calls is not None and total.calls > calls else None
 
     def refuses(self, reservation: Amount) -> str | None:
         return self.exceeded_by(self.spent.plus(self.held).plus(reservation))

@@ -12,6 +12,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from specdsl.analysis.layout import settings_for
+from specdsl.analysis.live import binds_on_reports
 from specdsl.plan.canonical import digest
 from specdsl.plan.expressions import Column, Result, walk
 from specdsl.plan.setup import SCRIPTED
@@ -52,6 +53,7 @@ class Machine:
         self._pairs = PairAdmission(state)
         self.state = state
         self._rules = RuleChecker(state, load_data)
+        self._binds_on_reports = binds_on_reports(state.registered)
         self._calls = CallQueue()
         self._checking: RunProbe | Ping | None = None
         self._grading: set[EpisodeState] = set()
@@ -252,8 +254,7 @@ class Machine:
         if not self._stage_over:
             if due := state.checks.periodic(state.elapsed):
                 return CheckpointOpened("every", due)
-            reports = state.reports if state.reports and _binds_live(state) else 0
-            news = state.ended + reports
+            news = state.ended + (state.reports if self._binds_on_reports else 0)
             if news and self._binding_checked != (news, batch) and self._rules.binding_rules():
                 if state.ungraded:
                     return None
@@ -280,7 +281,8 @@ class Machine:
 
     def _start(self, batch: OpenBatch) -> Start | None:
         state = self.state
-        concurrency = self._lowered.get(state.stage.name) or state.stage.schedule.concurrency
+        stage = state.stage
+        concurrency = self._lowered.get(stage.name) or stage.schedule.concurrency
         # Batched calls take no room, once a grade has shown what a whole episode costs.
         costed = not state.judges or state.ended > len(state.ungraded)
         batched = len(state.submissions.calls) if costed else 0
@@ -288,13 +290,6 @@ class Machine:
         if state.billing.alone and batch.queue[0].rank > batch.admitted:
             return None  # a new pair would only wait for that call
         return Start(batch.queue[0]) if room and self._pairs.may_start(batch) else None
-
-
-def _binds_live(state: RunState) -> bool:
-    """Whether what a running episode reports could put a binding rule out of reach."""
-    analysis = state.registered.analysis
-    rules = (*analysis.gates.values(), *analysis.claims.values())
-    return any(rule.binding and rule.selection and rule.selection.rows == "live" for rule in rules)
 
 
 def _pings_for(state: RunState, batch: OpenBatch) -> list[Ping]:

@@ -81,16 +81,15 @@ class PairAdmission:
 
     def _youngest_rank(self, account: Account) -> float:
         """The last pair that may spend under this cap."""
-        state = self._state
+        state, stage = self._state, self._state.stage
         # Episodes on calendar time run side by side for days, and cannot take turns.
-        if not any(account.limits) or account.running < 2 or state.stage.environment.calendar_time:
+        if not any(account.limits) or account.running < 2 or stage.environment.calendar_time:
             return inf
-        ample = account.spent.plus(account.held).times(round(1 / _YOUNGER_SHARE))
-        seen = [state.costliest.get((state.stage.name, arm)) for arm in state.stage.arms]
-        if None not in seen and account.costliest_episode:
-            ample = account.spent.plus(account.held).plus(
-                account.costliest_episode.times(2 * account.running)
-            )
+        taken = account.spent.plus(account.held)
+        if account.costliest_episode and all((stage.name, arm) in state.costliest for arm in stage.arms):
+            ample = taken.plus(account.costliest_episode.times(2 * account.running))
+        else:
+            ample = taken.times(round(1 / _YOUNGER_SHARE))
         if not account.exceeded_by(ample):
             return inf
         running = sorted((p for p in state.running.values() if account in p.accounts), key=lambda p: p.rank)

@@ -63,11 +63,12 @@ def _usage(calls: Sequence[CallState]) -> dict[str, Cell]:
 
 def _metered(roles: Collection[str], progress: EpisodeState) -> dict[str, Cell]:
     values: dict[str, Cell] = {"duration": progress.seconds, "attempts": progress.attempt}
-    if roles:
-        values |= _usage(progress.used)
+    total = _usage(progress.used) if roles else {}
+    values |= total
     for role in roles:
         calls = [call for call in progress.used if call.role == role]
-        values |= {_by_role(role, name): value for name, value in _usage(calls).items()}
+        usage = total if len(calls) == len(progress.used) else _usage(calls)
+        values |= {_by_role(role, name): value for name, value in usage.items()}
         values[_by_role(role, "model")] = ", ".join(sorted({call.model or "" for call in calls})) or None
     return values
 
@@ -84,9 +85,8 @@ def _row(
         ran = progress.attempt > 0 and progress.episode.stage not in imported
         values = {**_metered(roles, progress), **progress.measures} if ran else progress.measures
         calls = tuple(call_columns(call, later.calls) for call in progress.used)
-        row = EpisodeRow(progress.episode, progress.status, values, calls, tuple(progress.steps))
-        row = later.added_to(row, progress, roles, ran=ran)
-        progress.row = replace(row, values=PackedRow(row.values)) if ran else row
+        values = PackedRow({**later.values(progress, roles), **values}) if ran else values
+        progress.row = EpisodeRow(progress.episode, progress.status, values, calls, later.steps(progress))
     return progress.row
 
 

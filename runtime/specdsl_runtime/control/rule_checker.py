@@ -40,6 +40,7 @@ class RuleChecker:
         self._state = state
         self._load_data = load_data
         self._live = {kind: LiveRows(state, load_data, registered=kind) for kind in (True, False)}
+        self._binding_rules: dict[str | None, list[str]] = {}  # by stage
         self._binding: tuple[str | None, BindingPace] | None = None
 
     def _view(self, *, registered: bool) -> tuple[Plan, RunData]:
@@ -120,7 +121,9 @@ class RuleChecker:
         return InterimDecided(stage, tasks, state.interim.total, bool(stop), off_design)
 
     def binding_rules(self) -> list[str]:
-        return live.binding_rules(self._state.registered, self._state.stage_name)
+        if (stage := self._state.stage_name) not in self._binding_rules:
+            self._binding_rules[stage] = live.binding_rules(self._state.registered, stage)
+        return self._binding_rules[stage]
 
     def lost_rule(self) -> RuleLost | None:
         state = self._state

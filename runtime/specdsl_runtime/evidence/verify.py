@@ -19,6 +19,7 @@ from specdsl_runtime.evidence.findings import VerifyReport
 from specdsl_runtime.evidence.manifests import files_in, manifest_faults
 from specdsl_runtime.evidence.redaction import LIMITS
 from specdsl_runtime.journal.folder import RunFolder
+from specdsl_runtime.memory import collect_if_large
 from specdsl_runtime.meter.pricing import Tariff
 from specdsl_runtime.run import Run, documented_head, lost_ending
 from specdsl_runtime.store.input_hashes import check_inputs_unchanged
@@ -85,6 +86,7 @@ def _verify_run(
         with findings.check("spec") as check:
             _check_spec(workspace, run)
             check.says = f"{workspace.spec.name} and its files still give the plan in force"
+    collect_if_large(len(run.state.episodes))
     if findings.passed("plan"):
         check_decisions(run, findings, run_code=run_code)
         check_documents(run, findings, run_code=run_code)

@@ -26,7 +26,7 @@ from specdsl_runtime.execution import judges
 from specdsl_runtime.execution.labels import read_label
 from specdsl_runtime.execution.pins import PinWatch
 from specdsl_runtime.execution.probes import run_probe
-from specdsl_runtime.executors.attempt_spec import attempt_spec_for, declaration
+from specdsl_runtime.executors.attempt_spec import AttemptSpecs, declaration
 from specdsl_runtime.executors.local import Executor
 from specdsl_runtime.executors.supervision import supervise
 from specdsl_runtime.formats import FORMAT, embeddings
@@ -61,6 +61,7 @@ class Jobs:
         meter.earlier = resources.earlier
         self._run, self._state = meter.run, meter.run.state
         self._pins = PinWatch(self._state.plan, resources.folder)
+        self._specs = AttemptSpecs(self._run, resources.folder)
         as_typed = self._state.start.format_version > 1
         self._spellings = judges.spellings_for(self._state.plan, resources.folder) if as_typed else None
         self._excused: Counter[EpisodeState] = Counter()
@@ -84,7 +85,7 @@ class Jobs:
                 ending = Ending(row.status, row.error or None, dict(row.measures))
             self._end(progress, ending)
             return None
-        spec = attempt_spec_for(self._run, progress, self._resources.folder)
+        spec = self._specs.next_for(progress)
         session = self.sessions[progress] = MeterSession(
             self._meter,
             progress,

@@ -8,7 +8,7 @@ from importlib.metadata import entry_points
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from specdsl.analysis.layout import acting_roles, setup_for
+from specdsl.analysis.layout import CellSetups, acting_roles
 from specdsl.errors import InputError
 from specdsl.plan.additions import unhidden_columns
 from specdsl.plan.base import Type
@@ -62,35 +62,37 @@ def runner(kind: str, folder: Path) -> Callable[..., Any]:
     return load_entry(declaration(kind).runner, folder)
 
 
-def attempt_spec_for(run: "Run", episode_state: EpisodeState, folder: Path) -> AttemptSpec:
-    """The next attempt at an episode, with the state that an earlier attempt saved, if any."""
-    plan, episode = run.state.plan, episode_state.episode
-    setup = setup_for(plan, episode)
-    measures, roles = _same_for_every_episode(plan, setup.kind)
-    stored = None if episode_state.saved_at is None else run.fetch(episode_state.saved_at - 1)
-    return AttemptSpec(
-        episode=replace(episode, frozen=None),  # `setup` holds its own, and the whole table may be large
-        setup=setup,
-        schedule=plan.design.stage(episode.stage).schedule,
-        measures=dict(measures),
-        roles=roles,
-        saved=run.scrubber.restore(stored.saved) if stored else None,
-        folder=folder,
-        run_folder=run.folder.path.absolute(),
-        clock=run.clock,
-        secret_names=run.secret_names,
-        format_version=run.state.start.format_version,
-    )
+class AttemptSpecs:
+    """For one session, in which the plan does not change."""
 
+    def __init__(self, run: "Run", folder: Path) -> None:
+        self._run, self._plan, self._folder = run, run.state.plan, folder
+        self._roles = acting_roles(self._plan)
+        self._run_folder = run.folder.path.absolute()
+        self._cells: dict[tuple[str, ...], tuple[CellSetups, dict[str, Type]]] = {}
 
-_BY_KIND: dict[str, tuple[Plan, dict[str, Type], tuple[str, ...]]] = {}
-
-
-def _same_for_every_episode(plan: Plan, kind: str) -> tuple[dict[str, Type], tuple[str, ...]]:
-    """Kept for the latest plan, by identity: a plan cannot be hashed."""
-    if kind not in _BY_KIND or _BY_KIND[kind][0] is not plan:
-        _BY_KIND[kind] = plan, _required_measures(plan, kind), acting_roles(plan)
-    return _BY_KIND[kind][1:]
+    def next_for(self, progress: EpisodeState) -> AttemptSpec:
+        """With the state that an earlier attempt saved, if any."""
+        run, episode = self._run, progress.episode
+        if (cell := (episode.stage, episode.arm, *map(repr, episode.levels.values()))) not in self._cells:
+            setups = CellSetups(self._plan, episode)
+            self._cells[cell] = setups, _required_measures(self._plan, setups.kind)
+        setups, measures = self._cells[cell]
+        stored = None if progress.saved_at is None else run.fetch(progress.saved_at - 1)
+        return AttemptSpec(
+            # `setup` holds its own frozen values, and the whole table may be large.
+            episode=episode if episode.frozen is None else replace(episode, frozen=None),
+            setup=setups.of(episode),
+            schedule=self._plan.design.stage(episode.stage).schedule,
+            measures=dict(measures),
+            roles=self._roles,
+            saved=run.scrubber.restore(stored.saved) if stored else None,
+            folder=self._folder,
+            run_folder=self._run_folder,
+            clock=run.clock,
+            secret_names=run.secret_names,
+            format_version=run.state.start.format_version,
+        )
 
 
 def _required_measures(plan: Plan, kind: str) -> dict[str, Type]:

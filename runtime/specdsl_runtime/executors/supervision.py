@@ -24,20 +24,32 @@ async def supervise(
     A stop first refuses new calls, then waits for those in flight, and cancels the work only after that, so
     every reply that was paid for reaches the journal.
     """
-    drain_timed_out = asyncio.get_running_loop().create_future()
+    loop = asyncio.get_running_loop()
+    drain_timed_out = loop.create_future()
+    listener: asyncio.Future[Ending] | asyncio.TimerHandle = drain_timed_out
 
-    async def listen() -> None:
-        while (await meter.next_ending()).patient:
-            caller.stop()
+    def listen() -> None:
+        """With a callback, since a task for each attempt would cost more than its few requests to stop."""
+        nonlocal listener
+        listener = asyncio.ensure_future(meter.next_ending())
+        listener.add_done_callback(heard)
+
+    def heard(request: asyncio.Future[Ending]) -> None:
+        nonlocal listener
+        if request.cancelled() or drain_timed_out.done():
+            return
         caller.stop()
-        await asyncio.sleep(_DRAIN_SECONDS)
-        drain_timed_out.set_result(None)
+        if request.result().patient:
+            listen()
+        else:
+            listener = loop.call_later(_DRAIN_SECONDS, drain_timed_out.set_result, None)
 
     async def drain_calls() -> None:
         while caller.calls and not drain_timed_out.done():
             await asyncio.wait([*caller.calls, drain_timed_out], return_when=asyncio.FIRST_COMPLETED)
 
-    task, listener = asyncio.ensure_future(_caught(work)), asyncio.ensure_future(listen())
+    task = loop.create_task(_caught(work))
+    listen()
     task.add_done_callback(lambda _: caller.stop())
     try:
         await caller.stopped.wait()
@@ -52,7 +64,7 @@ async def supervise(
         await drain_calls()
         return (task.result() if task.done() and not task.cancelled() else asyncio.CancelledError()), refusal
     finally:
-        for unfinished in (task, listener, *caller.calls):
+        for unfinished in (task, listener, drain_timed_out, *caller.calls):
             unfinished.cancel()
 
 

@@ -25,6 +25,7 @@ _CLAUDE_IMAGE_TOKENS = 10_000  # at most 2,576 pixels a side, and 750 pixels a t
 _SEARCH_CONTEXT_TOKENS = 128_000  # the limit that OpenAI gives for its web search
 _EARLIEST_COMPACTION = 50_000  # the lowest trigger that Anthropic accepts
 
+_COMPACT = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"))
 _INSTRUCTED = ("tools", "functions", "response_format", "output_config", "text")
 
 
@@ -148,4 +149,4 @@ def _is_count(value: object) -> TypeGuard[int]:
 
 
 def _bytes(value: object) -> int:
-    return len(json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode(errors="backslashreplace"))
+    return len(_COMPACT.encode(value).encode(errors="backslashreplace"))

@@ -59,7 +59,7 @@ class Caller:
             raise EpisodeFailed(f"There is no model role {role!r}. The spec has: {known}.", retry=False)
         model = self._models[role]
         if COUNT_ONLY in request:  # free, so it needs no reservation
-            return (await self._send(replace(model, parameters=reveal(model.parameters)), request)).reply
+            return (await self._send(_revealed(model), request)).reply
         if not model.max_tokens and format_of(request) is not embeddings:
             raise EpisodeFailed(f"Model {role} has no `max_tokens`, so it can only embed.", retry=False)
         earlier = self._unrecovered.get(role)
@@ -108,11 +108,16 @@ class Caller:
         model, began = self._models[role], time.monotonic()
         outcome: Sent | ProviderFault
         try:
-            outcome = await self._send(replace(model, parameters=reveal(model.parameters)), request)
+            outcome = await self._send(_revealed(model), request)
         except ProviderFault as fault:
             outcome = fault
         await self._meter.settle(call, outcome, time.monotonic() - began)
         return outcome.reply if isinstance(outcome, Sent) else outcome
+
+
+def _revealed(model: ModelSetup) -> ModelSetup:
+    parameters = reveal(model.parameters)
+    return model if parameters == model.parameters else replace(model, parameters=parameters)
 
 
 def _explained(role: str, fault: ProviderFault) -> str:

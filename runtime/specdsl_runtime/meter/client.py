@@ -1,6 +1,6 @@
 """What a caller needs from the run's owner, wherever the caller runs."""
 
-from collections.abc import Mapping
+from collections.abc import Awaitable, Mapping
 from typing import Any, Protocol
 
 from specdsl_environments.episode import Reply
@@ -24,5 +24,5 @@ class MeterClient(Protocol):
 
     async def abort(self, reason: str) -> None: ...
 
-    async def next_ending(self) -> Ending:
+    def next_ending(self) -> Awaitable[Ending]:
         """Waits until the owner wants the attempt to end. A later ending may replace an earlier one."""

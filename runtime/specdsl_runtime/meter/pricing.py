@@ -73,6 +73,7 @@ class Tariff:
         self._priced = {option: name for option, name in priced if name not in self._own.multipliers}
         self._batched = model.batched
         self._priced_for_batch = model.batched and written
+        self._dearest: dict[object, list[tuple[int, Decimal, Decimal]]] = {}
 
     @classmethod
     def of(cls, state: RunState, model: ModelSetup) -> "Tariff":
@@ -85,6 +86,20 @@ class Tariff:
 
     def worst_cost(self, bound: Bound, options: Iterable[tuple[str, str]] = ()) -> int:
         """The most that a call within a bound can cost, whichever of these options it is served with."""
+        if (key := (bound.kinds, tuple(options))) not in self._dearest:
+            self._dearest[key] = self._dearest_rates(*key)
+        uses = self._billed_uses({"request": 1, **bound.uses}) if self._fees else {}
+        fees = [(count, self._fees[use]) for use, count in uses.items() if use in self._fees]
+        return max(
+            _nano_dollars([(bound.input_tokens, inputs), (bound.output_tokens, outputs)], fees)
+            for above, inputs, outputs in self._dearest[key]
+            if bound.input_tokens > above
+        )
+
+    def _dearest_rates(
+        self, kinds: frozenset[str], options: Iterable[tuple[str, str]]
+    ) -> list[tuple[int, Decimal, Decimal]]:
+        """For each tier of the price: the input size that it is above, and its dearest input and output."""
         named: dict[str, list[Factors]] = {}
         if self._batched:  # a batch is never served at the usual price
             named["tier"] = [self._factors("tier", BATCH) or _UNCHANGED]
@@ -103,19 +118,10 @@ class Tariff:
                 found = max(found, rate)
             return found
 
-        outputs = ["output", "reasoning", *(kind for kind in bound.kinds if kind.endswith("_output"))]
-        inputs = ["input", "cache_read", "cache_write", "cache_write_1h", *bound.kinds.difference(outputs)]
-        uses = self._billed_uses({"request": 1, **bound.uses})
-        return max(
-            _nano_dollars(
-                [
-                    (bound.input_tokens, dearest(rates, inputs)),
-                    (bound.output_tokens, dearest(rates, outputs)),
-                ],
-                [(count, self._fees[use]) for use, count in uses.items() if use in self._fees],
-            )
-            for rates in self._reachable(bound.input_tokens)
-        )
+        outputs = ["output", "reasoning", *(kind for kind in kinds if kind.endswith("_output"))]
+        inputs = ["input", "cache_read", "cache_write", "cache_write_1h", *kinds.difference(outputs)]
+        tiers = [(-1, self._price.rates), *((tier.above_tokens, tier.rates) for tier in self._price.tiers)]
+        return [(above, dearest(rates, inputs), dearest(rates, outputs)) for above, rates in tiers]
 
     def details(self, usage: Usage, asked: Options) -> UsageDetails | None:
         """What must be journaled beside the counts, so that a call can be priced from the journal alone."""
@@ -147,7 +153,9 @@ class Tariff:
         details = details or _NO_DETAILS
         if self.free:
             return Charge(details.cost or 0)
-        rates = self._reachable(usage.input_tokens)[-1]
+        rates = self._price.rates
+        for tier in self._price.tiers:
+            rates = tier.rates if usage.input_tokens > tier.above_tokens else rates
         scales = [self._factors(option, name) for option, name in details.options.items()]
         unrated = [
             f"the {_OPTION_WORDS.get(option, option)} `{name}`"
@@ -169,10 +177,6 @@ class Tariff:
         fees = [(count, self._fees[use]) for use, count in details.uses.items() if use in self._fees]
         cost = _nano_dollars(lines, fees)
         return Charge(max(cost, details.cost or 0), () if details.cost else tuple(unrated))
-
-    def _reachable(self, input_tokens: int) -> list[Rates]:
-        tiers = (tier.rates for tier in self._price.tiers if input_tokens > tier.above_tokens)
-        return [self._price.rates, *tiers]
 
     def _rate(self, rates: Rates, kind: str) -> Decimal | None:
         if kind not in EXTRA_TOKEN_RATES:
@@ -234,6 +238,8 @@ def _by_kind(usage: Usage, parts: Mapping[str, int], rates: Rates) -> dict[str, 
 
 
 def _asked(fields: Mapping[str, Any]) -> dict[str, str]:
+    if fields.keys().isdisjoint(_OPTION_FIELDS):
+        return {}
     given = ((option, fields.get(name)) for name, option in _OPTION_FIELDS.items())
     return {option: _name(option, value) for option, value in given if value and isinstance(value, str)}
 

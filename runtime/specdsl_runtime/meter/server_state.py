@@ -1,8 +1,8 @@
 """Bounds the input that a request names instead of sending, from the calls that made it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
-from specdsl_runtime.control.episode_state import CallState
+from specdsl_runtime.control.episode_state import CallState, EpisodeState
 from specdsl_runtime.formats import format_of, responses
 from specdsl_runtime.formats.interface import object_or_empty, objects_in
 from specdsl_runtime.meter.requests import Request
@@ -12,8 +12,8 @@ from specdsl_runtime.meter.stored_replies import Fetch, read_reply
 class ServerState:
     """What one episode's calls left with the provider."""
 
-    def __init__(self, calls: Sequence[CallState], fetch: Fetch) -> None:
-        self._calls, self._fetch = calls, fetch
+    def __init__(self, progress: EpisodeState, fetch: Fetch) -> None:
+        self._progress, self._fetch = progress, fetch
         self._read: set[int] = set()
         self._makers: dict[str, CallState] = {}  # by the id of a response, or of one of its items
 
@@ -40,7 +40,7 @@ class ServerState:
         return sum(tokens.values())
 
     def _read_new_replies(self) -> None:
-        for call in self._calls:
+        for call in self._progress.calls:
             if call.reply_at is not None and call.id not in self._read:
                 self._read.add(call.id)
                 reply = read_reply(self._fetch, call.id, call.reply_at, "", None)

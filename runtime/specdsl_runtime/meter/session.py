@@ -1,7 +1,7 @@
 """The owner's side of the meter, for one attempt, ping or grade: reserve, settle and replay."""
 
 import asyncio
-from collections import Counter, defaultdict, deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Mapping
 from itertools import pairwise
 from typing import Any
@@ -44,6 +44,7 @@ from specdsl_runtime.meter.stored_replies import read_reply, restored, stored_re
 from specdsl_runtime.meter.traffic.control import PendingCall, TrafficControl
 from specdsl_runtime.run import Run
 
+_MOST_KEEPERS = 256
 _NOTES: dict[str, Callable[..., Record]] = {
     "step": StepTaken,
     "report": MeasuresReported,
@@ -66,6 +67,15 @@ class Meter:
         self.last_parameters: dict[str, Any] = {}
         self.earlier: EarlierReplies | None = None
         self.batches: BatchDelivery | None = None  # None where a stand-in answers every call
+        self._keepers: dict[int, Bookkeeper] = {}
+
+    def keeper(self, model: ModelSetup) -> Bookkeeper:
+        """Kept by identity, since episodes share a model's setup unless it reads their keys."""
+        if (keeper := self._keepers.get(id(model))) is None:
+            if len(self._keepers) >= _MOST_KEEPERS:
+                self._keepers.clear()
+            keeper = self._keepers[id(model)] = Bookkeeper(self.run.state, model)  # which keeps it alive
+        return keeper
 
     def answer(self, waiter: Waiter, refused: Ending | None) -> None:
         self.waiting.pop(waiter)(refused)
@@ -138,18 +148,18 @@ class MeterSession:
         self._meter, self._run = meter, meter.run
         self._progress, self._purpose, self._models = progress, purpose, models
         self._prefixes = Prefixes(meter.openings)
-        self._keepers: dict[str, Bookkeeper] = {}
         self._waiters: set[Waiter] = set()
         self._open_calls: dict[int, Request] = {}
         self._tries: dict[int, PendingCall] = {}  # of the open calls
         self._to_retry: dict[str, list[PendingCall]] = {}  # by request
-        self._endings: asyncio.Queue[Ending] = asyncio.Queue()
+        self._endings: list[Ending] = []  # not yet heard
+        self._listener: asyncio.Future[Ending] | None = None
         self._closed = False
         self._batched: list[Answer] = []
-        self._batch_failures: Counter[str] = Counter()  # by request
+        self._batch_failures: dict[str, int] = defaultdict(int)  # by request
         self._recorded: dict[str, deque[CallState]] = defaultdict(deque)
         self._unanswered: set[str] = set()
-        self._server_state = ServerState(progress.calls, self._run.fetch)
+        self._server_state = ServerState(progress, self._run.fetch)
         used = {*progress.used, *progress.handled}
         # Parallel branches have no one order, so there a request without a reply shows no mismatch.
         answered = [call for call in progress.calls if call.purpose == purpose and call.reply_at]
@@ -175,7 +185,7 @@ class MeterSession:
             return recorded
         carried = self._server_state.carried_tokens(request)
         try:
-            reservation = self._keeper(model).reservation(request, self._extends(outline), carried)
+            reservation = self._meter.keeper(model).reservation(request, self._extends(outline), carried)
         except bounds.Unbounded as unbounded:
             return Ending("error", str(unbounded))
         waiter = Waiter(
@@ -187,11 +197,6 @@ class MeterSession:
         if isinstance(answer, int):
             await self._durable(model)
         return answer
-
-    def _keeper(self, model: ModelSetup) -> Bookkeeper:
-        if model.role not in self._keepers:
-            self._keepers[model.role] = Bookkeeper(self._run.state, model)
-        return self._keepers[model.role]
 
     async def _wait(self, waiter: Waiter, role: str, request: Request, outline: Outline) -> int | Ending:
         future: asyncio.Future[int | Ending] = asyncio.get_running_loop().create_future()
@@ -338,7 +343,7 @@ class MeterSession:
         pending = self._tries.pop(call)
         if pending.settle(outcome):
             self._to_retry.setdefault(self._run.state.calls[call].request_hash, []).append(pending)
-        self._meter.book(call, self._keeper(model), model, request, outcome, seconds)
+        self._meter.book(call, self._meter.keeper(model), model, request, outcome, seconds)
         self._meter.advance()
         await self._durable(model)
 
@@ -363,13 +368,20 @@ class MeterSession:
             self._meter.advance()
 
     def impose(self, ending: Ending) -> None:
-        self._endings.put_nowait(ending)
+        self._endings.append(ending)
+        self._tell_listener()
         for answer in self._batched:
             if not answer.done():
                 answer.set_result(None)  # its result is booked whenever it comes
 
-    async def next_ending(self) -> Ending:
-        return await self._endings.get()
+    def next_ending(self) -> asyncio.Future[Ending]:
+        self._listener = listener = asyncio.get_running_loop().create_future()
+        self._tell_listener()
+        return listener
+
+    def _tell_listener(self) -> None:
+        if self._endings and self._listener and not self._listener.done():
+            self._listener.set_result(self._endings.pop(0))
 
     def close(self) -> None:
         """Refuse what still waits, and give up on what is still in flight."""

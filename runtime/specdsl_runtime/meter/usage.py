@@ -48,6 +48,13 @@ _SEARCHES = (
     "input.web_search_requests",
     "num_search_queries",
 )
+_WRITTEN_5M, _WRITTEN_1H = (
+    tuple(
+        f"{group}.ephemeral_{lifetime}_input_tokens"
+        for group in ("cache_creation", "input.cache_creation", "input.cache_creation_token_details")
+    )
+    for lifetime in ("5m", "1h")
+)
 # By how the name of a usage's field ends.
 _OPTIONS = {
     **dict.fromkeys(("tier", "traffictype", "traffic_type"), "tier"),
@@ -72,17 +79,26 @@ class _UsageFields:
     def __init__(self, usage: Json) -> None:
         self.values: dict[str, Any] = {}
         for name, value in usage.items():
-            self.values.update(_leaves(_GROUPS.get(name, name), value, 0))
+            if type(value) is int:
+                self.values[_GROUPS.get(name, name)] = value
+            else:
+                self.values.update(_leaves(_GROUPS.get(name, name), value, 0))
 
     def has(self, *paths: str) -> bool:
-        return any(path in self.values for path in paths)
+        return not self.values.keys().isdisjoint(paths)
 
     def count(self, *paths: str) -> int:
         """The largest of several names for one count."""
-        return max([_count(self.values.pop(path)) for path in paths if path in self.values], default=0)
+        largest = 0
+        for path in paths:
+            if path in self.values:
+                largest = max(largest, _count(self.values.pop(path)))
+        return largest
 
     def dollars(self, *paths: str) -> Decimal | None:
-        return max([_amount(self.values.pop(path)) for path in paths if path in self.values], default=None)
+        if not self.has(*paths):
+            return None
+        return max(_amount(self.values.pop(path)) for path in paths if path in self.values)
 
     def unknown(self) -> dict[str, float]:
         found: dict[str, float] = {}
@@ -182,14 +198,7 @@ def _inputs(fields: _UsageFields, by_total: int) -> tuple[int, int, int, int]:
     written = fields.count(
         "input.cache_write_tokens", "input.cache_creation_tokens", "input.cache_creation_input_tokens"
     )
-    brief, hourly = (
-        fields.count(
-            f"cache_creation.{name}",
-            f"input.cache_creation.{name}",
-            f"input.cache_creation_token_details.{name}",
-        )
-        for name in ("ephemeral_5m_input_tokens", "ephemeral_1h_input_tokens")
-    )
+    brief, hourly = fields.count(*_WRITTEN_5M), fields.count(*_WRITTEN_1H)
     written_apart = max(written_apart, 0 if written else brief + hourly)
     fields.count("input.cache_write_tokens_details.ttl_30m_tokens")
     # Anthropic counts its cache beside the input, and a gateway may pass that on under OpenAI's names.
@@ -219,7 +228,7 @@ def _reported_cost(fields: _UsageFields, answer: Json) -> int | None:
     if fields.has("cost_in_usd_ticks"):
         dollars = max(dollars or Decimal(0), Decimal(fields.count("cost_in_usd_ticks")).scaleb(-10))
     outside = answer.get("cost")
-    if _quantity(outside := outside.get("usd") if isinstance(outside, Mapping) else outside):
+    if outside and _quantity(outside := outside.get("usd") if isinstance(outside, Mapping) else outside):
         dollars = max(dollars or Decimal(0), _amount(outside))
     return None if dollars is None else int(dollars.scaleb(9).to_integral_value(ROUND_CEILING))
 
@@ -345,6 +354,8 @@ def _leaves(path: str, value: Any, depth: int) -> Iterator[tuple[str, Any]]:
 
 
 def _count(value: object) -> int:
+    if type(value) is int and 0 <= value < _LARGEST:
+        return value
     if not isinstance(value, int | float) or isinstance(value, bool) or not 0 <= value < _LARGEST:
         raise _Unreadable
     return math.ceil(value)
@@ -374,7 +385,7 @@ def _name(given: str) -> str:
 
 
 def _object(value: object) -> Json:
-    return value if isinstance(value, Mapping) else {}
+    return value if value and isinstance(value, Mapping) else {}
 
 
 def _objects(value: object) -> list[Json]:

@@ -1,12 +1,12 @@
 """A run as a DuckDB database: a file to keep, or a connection in memory to query."""
 
-import gc
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from specdsl.analysis.run_record import RunRecord
 from specdsl.scratch import scratch_folder
+from specdsl_runtime.memory import LARGE, collect_if_large
 from specdsl_runtime.store.additions import later_tables, with_later_columns
 from specdsl_runtime.store.loading import load, quoted
 from specdsl_runtime.store.schema import tables
@@ -22,7 +22,7 @@ SETTINGS: dict[str, str | bool | int | float | list[str]] = {
     "python_enable_replacements": False,
     "temp_directory": "",
 }
-_LARGE = 20_000  # episodes and calls
+_ROW_GROUP = 16_384  # DuckDB holds a whole group of rows in memory before it compresses it
 
 
 def build_database(record: RunRecord, path: Path) -> None:
@@ -33,7 +33,8 @@ def build_database(record: RunRecord, path: Path) -> None:
     ):
         building = Path(scratch, path.name)
         literal = str(building.absolute()).replace("'", "''")
-        connection.execute(f"ATTACH '{literal}' AS results (STORAGE_VERSION 'v1.0.0'); USE results")
+        storage = f"STORAGE_VERSION 'v1.0.0', ROW_GROUP_SIZE {_ROW_GROUP}"
+        connection.execute(f"ATTACH '{literal}' AS results ({storage}); USE results")
         _fill(connection, record)
         connection.execute("USE memory; DETACH results")
         building.replace(path)
@@ -62,12 +63,11 @@ def in_memory() -> "DuckDBPyConnection":
 
 
 def _fill(connection: "DuckDBPyConnection", record: RunRecord) -> None:
-    if large := len(record.data.episodes) + len(record.calls) > _LARGE:
-        gc.collect()  # the analysis leaves its arrays in reference cycles
+    collect_if_large(size := max(len(record.data.episodes), len(record.calls)))
     with scratch_folder() as scratch:
         for name, columns in tables(record):
             load(connection, name, with_later_columns(record, name, columns), scratch)
-            if large and name in ("episodes", "attempts", "calls"):
+            if size > LARGE and name in ("episodes", "attempts", "calls"):
                 connection.execute("CHECKPOINT")  # compresses the table, so that only one is ever held whole
         for name, definition in later_tables(record):
             if isinstance(definition, str):

@@ -8,6 +8,8 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import msgspec
+
 from specdsl.limits import MIB
 
 if TYPE_CHECKING:
@@ -60,20 +62,33 @@ _READ_AS = {"TIMESTAMP": "DOUBLE"}
 def _write(file: Path, columns: Sequence[SqlColumn]) -> int:
     keys = [f"{place:x}" for place in range(len(columns))]
     rows = zip(*(_fitting(column) for column in columns), strict=True)
-    longest = 0
-    # Half of a surrogate pair, which a model can send, is no valid text to DuckDB.
-    with file.open("w", encoding="utf-8", errors="replace") as stream:
+    typed = all(column.type != "JSON" for column in columns)
+    encode, longest = _quick_line if typed else _line, 0
+    with file.open("wb") as stream:
         while some := list(islice(rows, _ROWS_AT_ONCE)):
-            lines = [_ENCODER.encode(dict(zip(keys, row, strict=True))) for row in some]
+            lines = [encode(dict(zip(keys, row, strict=True))) for row in some]
             longest = max(longest, *map(len, lines))
-            stream.write("\n".join(lines) + "\n")
+            stream.write(b"\n".join(lines) + b"\n")
     return longest
+
+
+def _line(row: dict[str, Any]) -> bytes:
+    # Half of a surrogate pair, which a model can send, is no valid text to DuckDB.
+    return _ENCODER.encode(row).encode(errors="replace")
+
+
+def _quick_line(row: dict[str, Any]) -> bytes:
+    """For scalars. A JSON column keeps the text of its numbers, which msgspec spells in another way."""
+    try:
+        return msgspec.json.encode(row)
+    except (TypeError, ValueError):
+        return _line(row)
 
 
 def _fitting(column: SqlColumn) -> Iterable[Any]:
     """A cell of the wrong type is unknown, as the analysis reads it, and never fails the load."""
     if column.type in ("DOUBLE", "BIGINT"):
-        return (_number(cell) for cell in column.cells)
+        return map(_number, column.cells)
     if column.type == "BOOLEAN":
         return (bool(cell) if cell in (True, False) else None for cell in column.cells)
     return column.cells

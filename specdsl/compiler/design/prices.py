@@ -14,6 +14,7 @@ from specdsl.compiler.context import Context
 from specdsl.compiler.values import Mismatch, Value, as_list, as_map, as_money, as_number, as_whole
 from specdsl.diagnostics import Hint, Problem, closest, did_you_mean
 from specdsl.plan.prices import EXTRA_TOKEN_RATES, ExtraRates, Price, Rates, Tier
+from specdsl.plan.setup import SCRIPTED
 from specdsl.syntax.literals import ARITHMETIC
 from specdsl.syntax.tree import Span
 
@@ -145,6 +146,8 @@ def _completed(given: Mapping[str, Decimal], below: Rates | None = None) -> Rate
 
 
 def bundled_row(name: str) -> Mapping[str, Any] | None:
+    if name == SCRIPTED:
+        return None
     table = _table()
     provider, _, model = name.partition("/")
     row = table.get(name) or table.get(model, {})

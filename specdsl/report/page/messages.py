@@ -33,22 +33,25 @@ def exchange_pieces(earlier: Exchange | None, exchange: Exchange) -> list[Messag
     ]
     if exchange.reply is None:
         return [*pieces, MessagePiece("reply", exchange.role, "(no reply)")]
-    replied = [one._replace(name=one.name or exchange.role) for one in _pieces(exchange.reply, replied=True)]
+    replied = [
+        MessagePiece(kind, name or exchange.role, text)
+        for kind, name, text in _pieces(exchange.reply, replied=True)
+    ]
     return [*pieces, *(replied or [MessagePiece("reply", exchange.role, "(an empty reply)")])]
 
 
 def _pieces(message: Mapping[str, Any], *, replied: bool) -> Iterator[MessagePiece]:
     role = str(message.get("role") or "user")
-    said = MessagePiece("reply", "", "") if replied else MessagePiece("sent", role, "")
+    said: tuple[PieceKind, str] = ("reply", "") if replied else ("sent", role)
     if role == "tool":
-        said = MessagePiece("tool result", str(message.get("name") or "tool"), "")
+        said = "tool result", str(message.get("name") or "tool")
     if replied and (reasoning := message.get("reasoning_content") or message.get("reasoning")):
         yield MessagePiece("reasoning", "", as_text(reasoning))
     content = message.get("content") if "role" in message or "type" not in message else [message]
     texts: list[str] = []
     for part in content if isinstance(content, list) else [content or ""]:
-        if isinstance(part, Mapping) and (piece := _special(part)):
-            yield from [said._replace(text="\n".join(texts))] if texts else ()
+        if isinstance(part, dict) and (piece := _special(part)):
+            yield from [MessagePiece(*said, "\n".join(texts))] if texts else ()
             texts.clear()
             yield piece
         elif text := _text(part):
@@ -56,7 +59,7 @@ def _pieces(message: Mapping[str, Any], *, replied: bool) -> Iterator[MessagePie
     if message.get("refusal"):
         texts.append(f"(refused) {as_text(message['refusal'])}")
     if texts:
-        yield said._replace(text="\n".join(texts))
+        yield MessagePiece(*said, "\n".join(texts))
     for call in message.get("tool_calls") or ():
         if isinstance(call, Mapping) and isinstance(
             tool := call.get("function") or call.get("custom"), Mapping
@@ -91,6 +94,6 @@ def _joined(content: Any) -> str:
 
 
 def _text(part: Any) -> str:
-    if not isinstance(part, Mapping):
+    if not isinstance(part, dict):
         return as_text(part)
     return as_text(part["text"]) if "text" in part else f"[{part.get('type', 'content')}]"

@@ -12,11 +12,14 @@ class TextTable:
     def __init__(self, mask: Mask) -> None:
         self.mask = mask
         self._places: dict[str, int] = {}
+        self._unchanged: set[str] = set()  # shown as they were given
         self.shown: list[str] = []
         self.size = 0
 
     def place(self, text: str, room: int | None = None) -> int:
         """The text's index. Once the table holds `room` characters, a new text keeps only its start."""
+        if (known := self._places.get(text)) is not None and text in self._unchanged:
+            return known
         masked = self.mask(text)
         shown = plain(clip(masked, MOST_IN_ONE_TEXT))
         if shown not in self._places and room is not None and self.size >= room:
@@ -25,4 +28,6 @@ class TextTable:
             self._places[shown] = len(self.shown)
             self.shown.append(shown)
             self.size += len(shown)
+        if shown == text:
+            self._unchanged.add(text)
         return self._places[shown]

@@ -74,7 +74,7 @@ def reserve(state: RunState, record: CallReserved) -> None:
         batched=record.batched,
     )
     state.calls[call.id] = state.in_flight[call.id] = call
-    progress.calls.append(call)
+    progress.calls += (call,)
     if record.first_with:
         state.billing.alone, state.billing.trying = call, record.first_with
     state.last_call_time = state.time

@@ -12,7 +12,7 @@ from specdsl.records.episodes import (
     StateSaved,
     StepTaken,
 )
-from specdsl_runtime.control.compact_rows import PackedRow
+from specdsl_runtime.control.compact_rows import packed_measures
 from specdsl_runtime.control.comparisons import share_labels, withdraw_comparisons
 from specdsl_runtime.control.episode_state import ENDED, EpisodeState
 from specdsl_runtime.control.ledger import NOTHING, Amount
@@ -82,7 +82,7 @@ def end(state: RunState, record: AttemptEnded) -> None:
             state.batch.queue.appendleft(progress)
             state.prune_queue()
         return
-    progress.measures = progress.measures if record.measures is None else PackedRow(record.measures)
+    progress.measures = progress.measures if record.measures is None else packed_measures(record.measures)
     progress.set_status(status, done=True)
     progress.ended_at = record.n
     if status in ENDED:
@@ -127,9 +127,7 @@ def _extend_streak(state: RunState, progress: EpisodeState) -> None:
 
 @transition(StepTaken)
 def step(state: RunState, record: StepTaken) -> None:
-    progress = _running(state, record.episode)
-    progress.steps.append(record.columns)
-    progress.row = None
+    _running(state, record.episode).add_step(record.columns)
 
 
 @transition(MeasuresReported)

@@ -52,7 +52,7 @@ def reuse(state: RunState, record: CallReused) -> None:
         altered=record.altered,
         reused=Reused(origin, plan, worth, record.seconds),
     )
-    progress.calls.append(call)
+    progress.calls += (call,)
     if call.purpose == "episode":
         require(record.episode in state.running, f"episode {record.episode} is not running")
         progress.use(call)

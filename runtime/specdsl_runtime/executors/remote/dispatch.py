@@ -131,8 +131,12 @@ class Dispatch:
 
     async def _relay_endings(self, lease: Lease) -> None:
         """Passes each request to stop on to the attempt's worker. An attempt with no worker yet just ends."""
+
+        async def next_ending() -> Ending:
+            return await lease.meter.next_ending()
+
         while True:
-            ending = await run_on(lease.owner_loop, lease.meter.next_ending())
+            ending = await run_on(lease.owner_loop, next_ending())
             if lease.slot is None:
                 return self.end(lease, INTERRUPTED)
             lease.slot.post({"lease": lease.id, "status": ending.status, "patient": ending.patient})
