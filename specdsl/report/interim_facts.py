@@ -21,7 +21,7 @@ class Saving:
 
 
 def saving(record: RunRecord, version: Version, stage: str, last: InterimAnalysis) -> Saving:
-    """Each episode that never ran is priced at the mean spend of its arm's analysed ones, judges included."""
+    """Each episode that never ran is priced at the mean worth of its arm's analysed ones, judges included."""
     later = {episode.id for episode in last.later}
     rows = [row for row in version.data.episodes if row.episode.stage == stage]
     ran = {row.episode.id: row.episode.arm for row in rows if row.episode.id not in later}
@@ -30,7 +30,7 @@ def saving(record: RunRecord, version: Version, stage: str, last: InterimAnalysi
     costs: dict[str, list[float]] = defaultdict(list)
     for call in record.calls:
         if call.episode in ran and isinstance(cost := call.columns.get("cost"), float):
-            costs[ran[call.episode]].append(cost)
+            costs[ran[call.episode]].append(cost + float(call.columns.get("reused_cost") or 0))
     sizes = Counter(ran.values())
     total = math.fsum(math.fsum(spent) / sizes[arm] * unrun[arm] for arm, spent in costs.items())
     return Saving(unrun.total(), round(total, 9) if costs else None)

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 from specdsl.analysis.layout import settings_for
@@ -70,6 +71,10 @@ def _as_in_format_1(model: ModelSetup, request: Request) -> Request | None:
 
 def _key(episode: PlannedEpisode) -> tuple[Any, ...]:
     return episode.arm, episode.task.id, episode.seed, repr(sorted(episode.levels.items()))
+
+
+def _judged(progress: EpisodeState) -> list[CallState]:
+    return [call for call in progress.calls if call.purpose == "judge" and call.reply_at]
 
 
 @dataclass(frozen=True)
@@ -188,22 +193,39 @@ class EarlierReplies:
 
     def histories(self, episode: PlannedEpisode, purpose: Purpose) -> Iterator[list[Offer]]:
         """For each earlier episode with the same keys, its replies in order. Its own stage's come first."""
-        if purpose == "ping" or (self._arms and episode.arm not in self._arms):
+        if purpose == "ping" or not self._takes(episode):
             return
         found = [(source, old) for source in self._sources for old in source.episodes.get(_key(episode), ())]
         if found and replays(self._plan, episode):
             for source, old in sorted(found, key=lambda pair: pair[1].episode.stage != episode.stage):
-                judged = (call for call in old.calls if call.purpose == "judge" and call.reply_at)
-                yield [Offer(source, call) for call in (old.used if purpose == "episode" else judged)]
+                yield [Offer(source, call) for call in (old.used if purpose == "episode" else _judged(old))]
 
     def offers(
         self, episode: PlannedEpisode, purpose: Purpose, model: ModelSetup, hashes: Collection[str], nth: int
     ) -> Iterator[Offer]:
         """The replies to the `nth` occurrence, from 0, of a request. Its hash covers its model's settings."""
-        for history in self.histories(episode, purpose):
+        histories = self.histories(episode, purpose)
+        for history in chain(histories, self._of_rivals(episode) if purpose == "judge" else ()):
             alike = [offer for offer in history if offer.call.request_hash in hashes]
-            if nth < len(alike) and self.fits(alike[nth], model):
-                yield alike[nth]
+            # Both orders of a comparison are one request if the sides are alike. Each reply serves once.
+            wanted = alike if purpose == "judge" else alike[nth : nth + 1]
+            yield from (offer for offer in wanted if self.fits(offer, model))
+
+    def _of_rivals(self, episode: PlannedEpisode) -> Iterator[list[Offer]]:
+        """The side that ends second asks for a comparison, and last time that may have been the other.
+
+        Each side asks with itself first, so the rival's replies come in the opposite order.
+        """
+        pairs = (judge.compare for judge in self._plan.analysis.judges.values())
+        rivals = {arm for pair in pairs if episode.arm in pair for arm in pair} - {episode.arm}
+        for source in self._sources if self._takes(episode) and replays(self._plan, episode) else ():
+            for arm in sorted(rivals) if _key(episode) in source.episodes else ():
+                for old in source.episodes.get((arm, *_key(episode)[1:]), ()):
+                    if self._takes(old.episode):
+                        yield [Offer(source, call) for call in reversed(_judged(old))]
+
+    def _takes(self, episode: PlannedEpisode) -> bool:
+        return not self._arms or episode.arm in self._arms
 
     def fits(self, offer: Offer, model: ModelSetup) -> bool:
         """What a request's hash does not show: that its script is the same, and its reply can be replayed."""
