@@ -20,6 +20,7 @@ from specdsl.plan.episodes import metered_columns
 from specdsl.plan.expressions import Aggregate, Apply, Column, Constant, Expr, conjuncts, walk, with_qualifier
 
 _FAR = 1e6  # times the spread of the known values, for an amount that has no bounds
+_MANY_TIMES = 100  # the most that was seen, for an amount that was spent
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class Doubt:
     retried: Mask  # as `results`, and they may have cost more than their last attempt
     unknown: bool = False  # whether to vary unknown values, and bring back the rows that `known` drops
     defaulted: bool = False  # whether to vary those that `default` fills in
+    amounts: bool = False  # whether what the episodes in `results` spent is open too
     # The least and the most that each episode spent under a cost column, by the books. NaN if it never ran.
     books: Callable[[str], tuple[Floats, Floats] | None] = lambda column: None
 
@@ -87,7 +89,7 @@ class Input:
 
     def doubted(self, doubt: Doubt) -> Mask:
         added = doubt.added & (self.selection.rows == "counted")
-        if self.metered:
+        if self.metered and not doubt.amounts:
             episodes = added | doubt.retried
         elif {node.name for node in walk(self.expr) if isinstance(node, Column)} == {"status"}:
             episodes = added
@@ -102,11 +104,14 @@ class Input:
         least, most = (float(seen.min()), float(seen.max())) if len(seen) else (0.0, 1.0)
         # What an episode that never ran would have cost does not depend on why it did not.
         beyond = _FAR * (most - least + 1) if far and not self.metered else 0.0
+        beyond = max(beyond, _MANY_TIMES * abs(most)) if doubt.amounts else beyond
         floor = ceiling if self.in_known_filter else floor
         low, high = (
             np.full(len(own), bound if np.isfinite(bound) else other)
             for bound, other in ((floor, least - beyond), (ceiling, most + beyond))
         )
+        if doubt.amounts:
+            return low, high
         if self.metered and self.selection.table == "episodes" and isinstance(self.expr, Column):
             settled, charged = doubt.books(self.expr.name) or (own, own)
             settled = np.where(doubt.retried & ~np.isnan(own), own, settled)

@@ -96,6 +96,29 @@ def test_fixing_a_scorer_buys_nothing_and_stays_post_hoc_until_the_replies_are_f
     assert cli("execute", spec, "--require", "renamed", "--strict").code == 10
 
 
+def test_a_fresh_arm_that_decides_nothing_does_not_clear_a_new_claim(cli, tmp_path, provider):
+    spec = study(tmp_path, provider)
+    cli.ok("execute", spec)
+    values = {
+        "padded": "mean(new.sure - old.sure + 0 * z.sure) > 0",
+        "nearly": "mean(new.sure - old.sure) + mean(z.sure) / 1000 > 0",
+        "by_cost": "mean(new.sure - old.sure + 0 * (z.cost / $1)) > 0",
+        "beside": "mean(new.sure - old.sure) > 0, require also = mean(z.sure - old.sure) > 0",
+        "tested": "mean(z.sure - old.sure) > 0, require enough = count() >= 3",
+        "priced": "sum(z.cost) / sum(old.cost) < 5",
+    }
+    added = "".join(f"claim {name} {{ pair = task, require up = {up} }}\n" for name, up in values.items())
+    added += """estimate lift { pair = task, value = mean(new.sure - old.sure + 0 * z.sure) }
+    claim through { require up = lift.value > 0 }
+    let sure = contains(reply, "Sure")  arm z { environment.system = "Z" }
+    """
+    edit(spec, "budget", added + "budget")
+    claims = cli.ok("execute", spec, "--again", "--json").json["claims"]
+    assert {claims[name]["outcome"] for name in (*values, "through")} == {"supported"}
+    post_hoc = {name for name, claim in claims.items() if "post_hoc" in claim}
+    assert post_hoc == {"padded", "nearly", "by_cost", "beside", "through"}
+
+
 def test_a_new_name_and_a_lower_bar_do_not_hide_an_earlier_attempt(cli, tmp_path, provider):
     spec = study(tmp_path, provider)
     assert "found no earlier run at study.run" in cli.ok("execute", spec, "--again").err

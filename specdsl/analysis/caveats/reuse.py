@@ -2,20 +2,25 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from functools import lru_cache
+from functools import cache, lru_cache, partial
 
 import numpy as np
 
 from specdsl.analysis import coverage
 from specdsl.analysis.caveats.plan_changes import changes, earlier_names
 from specdsl.analysis.caveats.subject import DecidedRule, GroupCaveat, in_a_sentence
-from specdsl.analysis.estimates import expressions_of
-from specdsl.analysis.results import Caveat
-from specdsl.analysis.rules import NOT_TESTABLE, scope_of, stage_opened_by
+from specdsl.analysis.doubtful_values import Doubt
+from specdsl.analysis.estimates import estimates_in, expressions_of
+from specdsl.analysis.filters import result_columns
+from specdsl.analysis.interim.rules import is_met
+from specdsl.analysis.results import Caveat, GroupKey
+from specdsl.analysis.rules import NOT_TESTABLE, by_criteria, scope_of, stage_opened_by
+from specdsl.analysis.variation import Variation
 from specdsl.methods.arrays.values import Mask
 from specdsl.plan.bars import criteria
 from specdsl.plan.canonical import design_hash, load_plan
 from specdsl.plan.expressions import Apply, Column, Constant, Result, walk
+from specdsl.plan.rules import Rule
 from specdsl.records.reuse import EarlierRun, ReuseAllowed
 
 _load_plan = lru_cache(maxsize=8)(load_plan)
@@ -46,6 +51,9 @@ def post_hoc(subject: DecidedRule) -> dict[int, str]:
     }
     before = stage_opened_by(dataset, subject.name) if subject.gate else None
     found: dict[int, str] = {}
+    conditions = _separate_conditions(subject)
+    unseen = dataset.counted & ~old
+    open_groups = cache(lambda place: _open_to(subject, conditions[place][0], unseen))
     for name, reader in subject.readers.items():
         picked = _arms_picked(subject, name) if name else None
         used = np.array([picked is None or arm in picked for _, arm in dataset.cells])[dataset.cell_numbers]
@@ -54,12 +62,39 @@ def post_hoc(subject: DecidedRule) -> dict[int, str]:
             # An arm with nothing that counts is not fresh: it gives the estimate nothing unseen.
             fresh_arms = np.setdiff1d(arms[read & dataset.counted], arms[read & old])
             parts = [part for plan, mask in seen.items() if (read & mask).any() for part in changed[plan]]
-            if parts and not fresh_arms.size:
-                found[group] = (
-                    f"its {in_a_sentence(list(dict.fromkeys(parts)))} changed after the replies that it "
-                    "reuses were bought, and it uses no wholly fresh arm of an estimate that it reads"
-                )
+            if not parts or group in found:
+                continue
+            decision, what = subject.result.groups[group], in_a_sentence(list(dict.fromkeys(parts)))
+            said = f"its {what} changed after the replies that it reuses were bought, and"
+            opened = (open_groups(place) for place, (_, reads) in enumerate(conditions) if name in reads)
+            if not fresh_arms.size:
+                found[group] = f"{said} it uses no wholly fresh arm of an estimate that it reads"
+            elif is_met(subject.rule, decision) and not all({decision.key, ()} & keys for keys in opened):
+                found[group] = f"{said} one of its conditions would hold whatever the fresh replies had said"
     return found
+
+
+def _separate_conditions(subject: DecidedRule) -> list[tuple[Rule, set[str | None]]]:
+    """Each `require` as a rule of its own, with the blocks whose results it reads. Sizes are no results."""
+    rule = subject.rule
+    alone = [rule.model_copy(update={"require": {name: expr}}) for name, expr in rule.require.items()]
+    found: list[tuple[Rule, set[str | None]]] = []
+    for part in alone or [rule]:
+        exprs = [expr for kind, _, expr in criteria(part) if kind != "assume"]
+        figures = (n for expr in exprs for n in walk(expr) if isinstance(n, Result) and n.field != "n")
+        table = rule.selection and rule.selection.table
+        own = table and any(result_columns(subject.dataset, table, expr) for expr in exprs)
+        read = subject.estimates.with_dependencies(estimates_in(figures))
+        found.append((part, {*read, None} if own else {*read}))
+    return found
+
+
+def _open_to(subject: DecidedRule, rule: Rule, episodes: Mask) -> set[GroupKey]:
+    """The groups whose outcome other results of these episodes could change. The empty key is all of them."""
+    nobody = np.zeros_like(episodes)
+    doubt = Doubt(nobody, episodes, nobody, amounts=True)
+    variation = Variation(subject.estimates, rule, partial(by_criteria, gate=subject.gate))
+    return {()} if variation.cannot_vary(doubt) else set(variation.changes(doubt))
 
 
 def _arms_picked(subject: DecidedRule, name: str) -> set[str] | None:
