@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from itertools import chain
 from typing import assert_never
 
 import numpy as np
@@ -16,19 +15,28 @@ from specdsl.analysis.engine.dataset import Dataset
 from specdsl.analysis.engine.evaluator import Sample, at, explained_completeness, is_series, sample_of
 from specdsl.analysis.engine.inference import ComputedInterval
 from specdsl.analysis.engine.python_values import PythonEstimator
-from specdsl.analysis.engine.scope import EvaluationContext, GroupScope, Rows, Series, outermost, qualifier_of
+from specdsl.analysis.engine.scope import (
+    Entries,
+    EvaluationContext,
+    GroupScope,
+    Place,
+    Rows,
+    Series,
+    outermost,
+    qualifier_of,
+)
 from specdsl.analysis.engine.selection import keyed, only, pools_arms, reads_rows, select
 from specdsl.analysis.interim.repeated import at_boundary, repeated_figures
 from specdsl.analysis.results import Figures, PythonResult
 from specdsl.methods.adjustments import adjust
-from specdsl.methods.arrays.labels import Members
-from specdsl.methods.arrays.values import Values, as_numbers, from_cells
+from specdsl.methods.arrays.labels import Members, find, numbered
+from specdsl.methods.arrays.values import Mask, Values, as_numbers, from_cells
 from specdsl.methods.hypothesis_tests import TESTS, AgainstShare, FromDraws, FromFit, OverLevels, TwoSamples
 from specdsl.methods.intervals import INTERVALS, ClosedForm, FromModel, Resampling
 from specdsl.methods.statistics.outcomes import Bounds, Significance
 from specdsl.plan.analysis import Estimate, PythonValue, SqlSource
 from specdsl.plan.expressions import Aggregate, Expr, Result, walk
-from specdsl.plan.interim import stages_behind
+from specdsl.plan.interim import stages_sampled
 
 ORDINARY = " (ordinary)"
 ZERO_WIDTH = "its interval has zero width, so a rule cannot read the bounds"
@@ -80,7 +88,7 @@ class Estimates:
     def _analysis_behind(self, name: str) -> InterimAnalysis | None:
         if not self._repeated:
             return None
-        analyses, read = self.dataset.data.analyses, stages_behind(self.dataset.plan, [name])
+        analyses, read = self.dataset.data.analyses, stages_sampled(self.dataset.plan, name)
         return next((analyses[stage] for stage in reversed(list(analyses)) if stage in read), None)
 
     def _keys(self, node: Result) -> list[str]:
@@ -260,25 +268,43 @@ def _sizes(scope: GroupScope) -> list[int]:
 def _rows_reached(value: Expr, scope: GroupScope) -> list[int] | None:
     """How many of each group's rows reach one of the value's aggregates. None if none has a `where`."""
 
-    def reducing_rows(expr: Expr) -> Iterator[Aggregate]:
-        for node in outermost(expr):
-            if isinstance(node, Aggregate):
-                yield from [node] if reads_rows(node, scope) else chain(*map(reducing_rows, node.arguments))
+    def reducing_rows(expr: Expr, around: list[Aggregate]) -> Iterator[tuple[Aggregate, list[Aggregate]]]:
+        """With the aggregates around each that filter its series."""
+        for node in (node for node in outermost(expr) if isinstance(node, Aggregate)):
+            if reads_rows(node, scope):
+                yield node, around
+                continue
+            for argument in node.arguments:
+                yield from reducing_rows(argument, around if node.where is None else [*around, node])
 
-    nodes = list(reducing_rows(value))
-    if scope.rows is None or all(node.where is None for node in nodes):
+    nodes = list(reducing_rows(value, []))
+    if scope.rows is None or all(node.where is None and not around for node, around in nodes):
         return None
     size, reached = max(1, scope.rows.frame.size), []
-    for taken in (sample_of(node, scope) for node in nodes):
-        rows = (
-            taken.items
-            if taken.items.membership is None
-            else taken.items.take(~taken.items.membership.unknown)
-        )
+    for node, around in nodes:
+        taken = sample_of(node, scope)
+        rows = _certain(taken)
         assert isinstance(rows, Rows)
+        for outer in around:
+            rows = rows.take(_kept_by(sample_of(outer, scope), taken.groups, len(scope))[rows.group])
         reached.append(taken.groups.group[rows.group] * size + rows.index)
     counts: list[int] = np.bincount(np.unique(np.concatenate(reached)) // size, minlength=len(scope)).tolist()
     return counts
+
+
+def _certain(taken: Sample) -> Place:
+    items = taken.items
+    return items if items.membership is None else items.take(~items.membership.unknown)
+
+
+def _kept_by(outer: Sample, entries: Entries, groups: int) -> Mask:
+    """Which entries of a series are left in the sample of an aggregate around it."""
+    kept = _certain(outer)
+    assert isinstance(kept, Entries)
+    names = [name for name in entries.keys if name in kept.keys]
+    ours = [numbered(entries.group, groups), *(entries.keys[name] for name in names)]
+    theirs = [numbered(outer.groups.group[kept.group], groups), *(kept.keys[name] for name in names)]
+    return find(ours, theirs) >= 0
 
 
 def _compute(estimate: Estimate, scope: GroupScope, dataset: Dataset) -> ComputedEstimate:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import permutations
 from typing import Literal
 
 import numpy as np
@@ -17,7 +18,17 @@ from specdsl.methods.arrays.values import Ints, Mask
 from specdsl.methods.functions import data_of
 from specdsl.plan.analysis import FileSource
 from specdsl.plan.base import Cell
-from specdsl.plan.expressions import Aggregate, Apply, Column, Expr, Result, conjuncts, transform, walk
+from specdsl.plan.expressions import (
+    COMPARISONS,
+    Aggregate,
+    Apply,
+    Column,
+    Expr,
+    Result,
+    conjuncts,
+    transform,
+    walk,
+)
 
 FilterKind = Literal["known", "result"]
 _OWN_KEYS = {"calls": ("role", "model"), "steps": ("step",)}
@@ -78,7 +89,7 @@ def by_side(dataset: Dataset, expr: Expr) -> Iterator[Expr]:
             yield from by_side(dataset, argument)
 
 
-def _kind(dataset: Dataset, reader: Reader, condition: Expr) -> FilterKind | None:
+def filter_kind(dataset: Dataset, reader: Reader, condition: Expr) -> FilterKind | None:
     """None for a filter on what was fixed before the rows' own results."""
     selection, analysis = reader.selection, dataset.plan.analysis
     columns = {column.name for column in result_columns(dataset, selection.table, condition)}
@@ -99,7 +110,7 @@ def losses(dataset: Dataset, reader: Reader) -> list[Loss]:
     selection = reader.selection
 
     def split(where: Expr | None) -> tuple[Expr | None, list[Expr]]:
-        on_results = [part for part in conjuncts(where) if _kind(dataset, reader, part)]
+        on_results = [part for part in conjuncts(where) if filter_kind(dataset, reader, part)]
         return all_of([part for part in conjuncts(where) if part not in on_results]), on_results
 
     nodes = [node for expr in reader.exprs for node in walk(expr) if isinstance(node, Aggregate)]
@@ -116,6 +127,7 @@ def losses(dataset: Dataset, reader: Reader) -> list[Loss]:
         fixed, own = split(node.where)
         if node.function == "count":  # `count(where passed)` counts the passes, and drops nothing
             own = list(filter(is_known_test, own))
+        own = [part for part in own if not _is_own_label(dataset, reader, node, part)]
         if own:
             # The filters are passed as data, so that they choose the side and the series as they did.
             items = sample([*data_of(node), *own], scope, fixed).items
@@ -125,9 +137,28 @@ def losses(dataset: Dataset, reader: Reader) -> list[Loss]:
         _loss(dataset, reader, scope, items, kind, parts)
         for items, conditions in places
         for kind in kinds
-        if (parts := tuple(part for part in conditions if _kind(dataset, reader, part) == kind))
+        if (parts := tuple(part for part in conditions if filter_kind(dataset, reader, part) == kind))
     )
     return [loss for loss in found if loss.dropped.any()]
+
+
+def _is_own_label(dataset: Dataset, reader: Reader, node: Aggregate, condition: Expr) -> bool:
+    """Whether the filter is what makes this the recall, or the false-positive rate, of an earlier `cutoff`.
+
+    With several arms it is a filter like any other, since an arm may change which rows have the label.
+    """
+    flagged, stages = node.arguments[0] if node.function == "mean" else None, reader.selection.stages
+    if not isinstance(flagged, Apply) or flagged.function not in COMPARISONS:
+        return False
+    if len({arm for stage, arm in dataset.cells if stage in stages}) != 1:
+        return False
+    for score, bar in permutations(flagged.arguments):
+        fitted = dataset.plan.analysis.estimates[bar.estimate] if isinstance(bar, Result) else None
+        if fitted and isinstance(cutoff := fitted.value, Aggregate) and cutoff.function == "cutoff":
+            labels = (cutoff.arguments[0], Apply(type="bool", function="not", arguments=cutoff.arguments[:1]))
+            earlier = {*fitted.selection.stages}.isdisjoint(stages)
+            return earlier and score == cutoff.arguments[1] and condition in labels
+    return False
 
 
 def _loss(

@@ -1,16 +1,17 @@
-"""Filters that are written without `where`: one group picked from a `by`, and a count as a divisor."""
+"""Filters that are written without `where`: groups of a result, and a count as a divisor."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import reduce
 
 from specdsl.analysis.coverage import Reader
 from specdsl.analysis.engine.dataset import Dataset
 from specdsl.analysis.engine.evaluator import evaluate
-from specdsl.analysis.engine.scope import GroupScope, qualifier_of
+from specdsl.analysis.engine.scope import GroupScope, outermost, qualifier_of
 from specdsl.analysis.engine.selection import all_of, reads_rows
 from specdsl.analysis.estimates import Estimates, expressions_of
-from specdsl.analysis.filters import counting_by_filter, result_columns
+from specdsl.analysis.filters import counting_by_filter, filter_kind, result_columns
+from specdsl.plan.base import Cell
 from specdsl.plan.expressions import (
     Aggregate,
     Apply,
@@ -24,6 +25,43 @@ from specdsl.plan.expressions import (
     walk,
 )
 from specdsl.plan.rules import Rule
+
+_PICKS_ONE = ("any", "max", "min")
+
+
+def in_group(dataset: Dataset, reader: Reader, group: Mapping[str, Cell]) -> Reader:
+    """The reader as one group of a rule reads it: each key that is a result filters its rows."""
+    filters = {
+        key: _equals(key.value, _constant(level, key.value))
+        for key in reader.by
+        if (level := group.get(key.name)) is not None and filter_kind(dataset, reader, key.value)
+    }
+    if not filters:
+        return reader
+    where = all_of([*conjuncts(reader.selection.where), *filters.values()])
+    by = tuple(key for key in reader.by if key not in filters)
+    return replace(reader, selection=reader.selection.model_copy(update={"where": where}), by=by)
+
+
+def _constant(level: Cell, beside: Expr) -> Constant:
+    if isinstance(level, bool | str):
+        return Constant(type="bool" if isinstance(level, bool) else "text", value=level)
+    return Constant(type="number" if beside.type == "any" else beside.type, value=str(level))
+
+
+def picks_among_results(
+    dataset: Dataset, readers: Mapping[str | None, Reader], bound: Collection[str]
+) -> Iterator[tuple[Aggregate, Key]]:
+    """Each aggregate that takes one group of a series, with a key of that series that is a result."""
+    for reader in readers.values():
+        nodes = (n for e in reader.exprs for n in walk(e) if isinstance(n, Aggregate))
+        for node in (node for node in nodes if node.function in _PICKS_ONE):
+            fixed = {*bound, *(key.name for key in (*reader.by, *node.by))}
+            for part in (part for argument in node.arguments for part in outermost(argument)):
+                owner = readers[part.estimate] if isinstance(part, Result) and not part.at else reader
+                for key in part.by if isinstance(part, Aggregate) else owner.by:
+                    if key.name not in fixed and filter_kind(dataset, owner, key.value):
+                        yield node, key
 
 
 def with_implied_filters(

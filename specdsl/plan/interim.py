@@ -80,6 +80,14 @@ def stages_behind(plan: Plan, names: Iterable[str]) -> set[str]:
     return {stage for rows in selections_behind(plan, names) for stage in stages_selected(plan, rows)}
 
 
+def stages_sampled(plan: Plan, name: str) -> set[str]:
+    """Those behind an estimate's interval and test, which hold the results of earlier stages fixed."""
+    estimate, order = plan.analysis.estimates[name], [stage.name for stage in plan.design.stages]
+    read = stages_behind(plan, [name])
+    first = min((order.index(stage) for stage in estimate.selection.stages if stage in read), default=0)
+    return read - set(order[:first])
+
+
 def may_be_futile(plan: Plan, rule: str) -> bool:
     blocks = (stage.interim for stage in plan.design.stages)
     return any(interim and interim.futility and rule in interim.decides for interim in blocks)

@@ -7,7 +7,7 @@ from specdsl.methods.hypothesis_tests import variant_of
 from specdsl.methods.intervals import INTERVALS
 from specdsl.plan.analysis import Interval, Missing, PythonValue, Selection, Test, Treatment
 from specdsl.plan.expressions import Column, Expr, walk
-from specdsl.plan.interim import stages_behind
+from specdsl.plan.interim import stages_sampled
 from specdsl.plan.model import Plan
 from specdsl.plan.spelling import spell, spell_keys
 from specdsl.report import formatting
@@ -32,7 +32,7 @@ def describe_estimate(plan: Plan, name: str) -> tuple[Span, ...]:
         sentences.append(_interval(estimate.interval))
     if estimate.test:
         sentences.append(_test(estimate.test, tested))
-    stopping = {stage.name for stage in plan.design.stages if stage.interim} & stages_behind(plan, [name])
+    stopping = {stage.name for stage in plan.design.stages if stage.interim} & stages_sampled(plan, name)
     if stopping and (estimate.interval or estimate.test):
         sentences.append("Its bounds and p-values are repeated ones, which allow for early stopping")
     for family_name, family in plan.analysis.families.items():

@@ -247,6 +247,61 @@ def test_a_filter_on_a_result_is_flagged_and_one_on_a_key_is_not(study):
     assert caveats(results, "d") == caveats(results, "g") == {}
 
 
+@pytest.mark.parametrize("key", ["passed", "reply", "size"])
+def test_a_group_that_a_result_chose_is_a_filter(study, key):
+    spec = f"""tasks = 1..40  let size = round(x)  let half = task <= 20
+    estimate e {{ by = {key}, value = mean(x) }}
+    estimate planned {{ by = half, value = mean(x) }}
+    claim c {{ by = {key}, require high = e.value > 0 }}
+    claim own {{ by = {key}, require high = mean(x) > 0 }}
+    claim some {{ require high = any(e.value > 0) }}
+    claim best {{ require high = max(mean(x by {key})) > 0 }}
+    claim fair {{ by = half, require high = planned.value > 0 }}
+    claim fair_too {{ require high = any(planned.value > 0) }}"""
+    results = study(spec, lambda e: {"passed": (few := number(e) <= 10), "reply": str(few), "x": 1 + few})
+    for name in ("c", "own"):
+        [[many], [few]] = (group.caveats for group in results.claims[name].groups)
+        assert many.code == few.code == "filtered-on-result"
+        assert ("dropped 10 of the 40" in many.text, "dropped 30 of the 40" in few.text) == (True, True)
+    assert f"one group of `{key}`" in caveats(results, "some")["filtered-on-result"]
+    assert set(caveats(results, "best")) == {"filtered-on-result"}
+    assert not any(group.caveats for name in ("fair", "fair_too") for group in results.claims[name].groups)
+
+
+@pytest.mark.parametrize(
+    ("arms", "value", "flagged"),
+    [
+        ("", "mean(x >= tau.value where passed)", False),
+        ("", "mean(tau.value <= x where not passed)", False),
+        ("", "mean(x >= tau.value where passed and x > 12)", True),
+        ("", "mean(x >= 3 where passed)", True),
+        (ARMS, "mean(x >= tau.value where passed)", True),
+    ],
+)
+def test_the_recall_of_a_fitted_threshold_is_no_filter(study, arms, value, flagged):
+    spec = f"""{arms} stage fit {{ tasks = 1..10 }} stage test {{ tasks = 11..30 }}
+    estimate tau {{ from = fit, value = cutoff(passed, x) }}
+    estimate e {{ from = test, value = {value} }}
+    claim c {{ require high = e.value > 50% }}"""
+    results = study(spec, lambda episode: {"passed": number(episode) % 2 == 0, "x": number(episode)})
+    assert ("filtered-on-result" in caveats(results)) == flagged
+
+
+@pytest.mark.parametrize(
+    ("value", "sizes"),
+    [
+        ("mean(mean(x by task) where mean(x by task) > 7)", [6, 6]),
+        ("mean(mean(x where seed == 1 by task) where any(x > 7 by task))", [3, 3]),
+        ("max(mean(mean(x by [task, seed]) where mean(x by [task, seed]) > 8 by seed))", [4, 4]),
+        ("mean(mean(x by task) where mean(x by task) > 7) - mean(x)", [20, 20]),
+    ],
+)
+def test_n_follows_a_filter_on_a_series(study, value, sizes):
+    spec = f"tasks = 1..10 seeds = [1, 2] {ARMS} estimate e {{ by = arm, value = {value} }}"
+    results = study(spec, lambda episode: {"x": number(episode)})
+    assert [group.n for group in results.estimates["e"].groups] == sizes
+
+
 def test_arms_that_each_have_enough_episodes_may_still_have_few_pairs(study):
     spec = f"""tasks = 1..20 {ARMS} missing {{ min_counted = 50% }} {GAIN}
     claim c {{ require up = e.value > 0pp }}"""

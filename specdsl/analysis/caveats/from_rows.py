@@ -7,20 +7,22 @@ from functools import cache, partial
 import numpy as np
 
 from specdsl.analysis.caveats.subject import DecidedRule, GroupCaveat, in_a_sentence, spell_counts
-from specdsl.analysis.coverage import whole_pairs
+from specdsl.analysis.coverage import Reader, whole_pairs
 from specdsl.analysis.doubtful_values import Doubt
 from specdsl.analysis.filters import Loss, losses
-from specdsl.analysis.implied_filters import with_implied_filters
+from specdsl.analysis.implied_filters import in_group, picks_among_results, with_implied_filters
 from specdsl.analysis.results import Caveat, Decision, GroupKey
-from specdsl.analysis.rules import NOT_TESTABLE, by_criteria
+from specdsl.analysis.rules import NOT_TESTABLE, by_criteria, scope_of
 from specdsl.analysis.unknown_rows import TOO_MANY_UNKNOWN
 from specdsl.analysis.variation import Variation, VariedValue
 from specdsl.methods.arrays.values import Floats, Mask
+from specdsl.plan.analysis import Selection
 from specdsl.plan.expressions import Apply, walk
 from specdsl.plan.reads import conditions_of
 from specdsl.plan.spelling import spell, spell_figure
 
 _LONGEST_FILTER = 120
+_FILTER_CODES = {"known": "unknown-values", "result": "filtered-on-result"}
 
 
 def filtered_rows(subject: DecidedRule) -> Iterator[GroupCaveat]:
@@ -28,13 +30,25 @@ def filtered_rows(subject: DecidedRule) -> Iterator[GroupCaveat]:
         subject.estimates, subject.readers, subject.rule, conditions_of(subject.rule)
     )
     for name, reader in readers.items():
-        found = losses(subject.dataset, reader)
-        for group, key in enumerate(subject.keys if found else ()):
-            for kind, code in (("known", "unknown-values"), ("result", "filtered-on-result")):
+        shared = losses(subject.dataset, reader)
+        for group, key in enumerate(subject.keys):
+            own = in_group(subject.dataset, reader, key)
+            found = shared if own is reader else losses(subject.dataset, own)
+            for kind, code in _FILTER_CODES.items() if found else ():
                 sized = [(int(x.dropped[x.groups_under(key)].sum()), x) for x in found if x.kind == kind]
                 count, worst = max(sized, key=lambda both: both[0], default=(0, found[0]))
                 if count:
                     yield group, Caveat(code, _dropped(subject, name, worst, worst.groups_under(key)))
+
+
+def picked_groups(subject: DecidedRule) -> Iterator[GroupCaveat]:
+    readers = dict(subject.readers)
+    if None not in readers:  # its conditions read only estimates, but may pick among their groups
+        scope = scope_of(subject.estimates, subject.rule)
+        readers[None] = Reader(Selection(stages=()), (), conditions_of(subject.rule), False, scope)
+    for node, key in picks_among_results(subject.dataset, readers, subject.result.by):
+        text = f"`{node.function}(...)` rests on one group of `{key.name}`, and a result chose those groups."
+        yield from subject.in_every_group(Caveat("filtered-on-result", text))
 
 
 def _dropped(subject: DecidedRule, name: str | None, loss: Loss, under: Mask) -> str:

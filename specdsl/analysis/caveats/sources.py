@@ -21,6 +21,7 @@ SOURCES: list[Callable[[DecidedRule], Iterable[GroupCaveat]]] = [
     from_run.stopped_on_data,
     from_rows.could_overturn,
     from_rows.filtered_rows,
+    from_rows.picked_groups,
     outside_rows.queries,
     outside_rows.functions,
     outside_rows.earlier_runs,

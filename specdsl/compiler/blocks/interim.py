@@ -16,7 +16,7 @@ from specdsl.plan.analysis import LaterSource, SqlSource
 from specdsl.plan.bars import criteria
 from specdsl.plan.design import Batch, Interim, Stage
 from specdsl.plan.expressions import Apply, Expr, Result, walk
-from specdsl.plan.interim import queries_the_run, selections_behind, stages_behind, stages_selected
+from specdsl.plan.interim import queries_the_run, selections_behind, stages_sampled, stages_selected
 from specdsl.plan.model import Plan
 from specdsl.plan.rules import Rule
 from specdsl.plan.spelling import spell
@@ -187,7 +187,7 @@ def _has_written_batches(context: Context, stage: Stage) -> bool:
 
 def _pooling(context: Context, plan: Plan, stage: Stage) -> Iterator[Problem]:
     for name, estimate in plan.analysis.estimates.items():
-        read = stages_behind(plan, [name])
+        read = stages_sampled(plan, name)
         # What a query reads cannot be known, and no rule on one is decided early.
         known = not any(queries_the_run(plan, rows) for rows in selections_behind(plan, [name]))
         if (estimate.interval or estimate.test) and known and stage.name in read and len(read) > 1:
