@@ -112,7 +112,7 @@ def registry(
     rows = [
         [
             *(entry.series, entry.name, entry.status, entry.spend_text),
-            "; ".join(map(": ".join, entry.outcomes)) or entry.reason,
+            "; ".join(entry.outcomes_with_caveats) or entry.reason,
         ]
         for entry in sorted(entries, key=lambda entry: (entry.series, entry.path))
     ]

@@ -39,6 +39,7 @@ _OPEN = {
     "running": "started, never closed",
     "paused": "paused, never closed",
 }
+_POST_HOC = " (post hoc)"
 _ABORTED = {
     True: "none supported; it was aborted on its outcomes, and counts in series results",
     False: "none; excluded from series results",
@@ -81,6 +82,16 @@ class Entry:
         )
 
     @property
+    def outcomes_with_caveats(self) -> list[str]:
+        """As in "cheaper: supported, with 2 caveats"."""
+        counts = Counter(title for title, _ in self.caveats)
+        return [
+            f"{title}: {outcome}" + (f", with {count} caveat{'s' * (count > 1)}" if count else "")
+            for title, outcome in self.outcomes
+            for count in [counts[title.removesuffix(_POST_HOC)]]
+        ]
+
+    @property
     def decided(self) -> bool:
         return self.status in ("complete", "stopped")
 
@@ -89,7 +100,7 @@ def entry_for_run(record: RunRecord, path: str) -> Entry:
     mask, study, results = mask_for(record), record.registered.plan.study, record.registered.results
     outcomes = tuple(
         (
-            formatting.titled(name, result.by, decision.key) + " (post hoc)" * bool(decision.post_hoc),
+            formatting.titled(name, result.by, decision.key) + _POST_HOC * bool(decision.post_hoc),
             decision.outcome,
         )
         for name, result in (results.claims.items() if results else ())

@@ -19,6 +19,7 @@ from specdsl_runtime.evidence.stored_estimates import analysed_as_stated
 from specdsl_runtime.evidence.verify import read_run, record_faults
 from specdsl_runtime.journal.folder import RunFolder, write_atomically
 from specdsl_runtime.run import documented_head
+from specdsl_runtime.store.additions import later_tables, with_later_columns
 from specdsl_runtime.store.database import connect, in_memory, seal
 from specdsl_runtime.store.loading import SqlColumn, load, quoted
 from specdsl_runtime.store.python_results import python_estimates
@@ -130,7 +131,7 @@ def query_studies(root: Path, sql: str, remark: Callable[[str], None]) -> QueryR
         for number, (entry, record) in enumerate(_studies(root)):
             entries.append(entry)
             if record and record.ended is not None:
-                for table, columns in tables(record):
+                for table, columns in _stored_tables(record):
                     own = [replace(c, name=f"{c.name}_") if c.name.lower() == "study" else c for c in columns]
                     load(connection, f"{table}_{number}", own, scratch)
                     described = connection.execute(f"DESCRIBE {table}_{number}").fetchall()
@@ -145,6 +146,11 @@ def query_studies(root: Path, sql: str, remark: Callable[[str], None]) -> QueryR
             _unite(connection, table, types, labels)
         seal(connection)
         return select(connection, sql)
+
+
+def _stored_tables(record: RunRecord) -> Iterator[tuple[str, list[SqlColumn]]]:
+    yield from ((name, with_later_columns(record, name, columns)) for name, columns in tables(record))
+    yield from ((name, columns) for name, columns in later_tables(record) if not isinstance(columns, str))
 
 
 def _labels(entries: Sequence[Entry]) -> list[str]:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from operator import attrgetter
 from typing import Any
 
-from specdsl.analysis.evaluate import episode_values
+from specdsl.analysis.evaluate import episode_values, let_values
 from specdsl.analysis.run_record import RunRecord
 from specdsl.plan import expressions
 from specdsl.plan.base import Cell
@@ -107,7 +107,7 @@ def _measured(record: RunRecord, scores: Sequence[Mapping[str, Cell]]) -> list[S
     types = {name: _TYPES[kind] for name, kind in plan.design.measures.items()}
     types |= dict.fromkeys(plan.analysis.judges, "VARCHAR")
     columns = [SqlColumn(name, kind, _entries(name, values)) for name, kind in types.items()]
-    for name, cells in episode_values(plan, record.data, plan.analysis.columns).items():
+    for name, cells in let_values(plan, record.data, plan.analysis.columns).items():
         kind = plan.analysis.columns[name].type
         columns.append(inferred(name, cells) if kind == "any" else SqlColumn(name, _TYPES[kind], cells))
     return columns

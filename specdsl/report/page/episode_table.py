@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from specdsl.analysis.data import EpisodeRow
 from specdsl.analysis.estimates import estimates_in, expressions_of
-from specdsl.analysis.evaluate import episode_values
+from specdsl.analysis.evaluate import let_values
 from specdsl.analysis.run_record import RunRecord, Version
 from specdsl.plan.additions import later_columns
 from specdsl.plan.bars import criteria
@@ -91,7 +91,7 @@ def _judged(record: RunRecord, version: Version, rows: Sequence[EpisodeRow]) -> 
     lets = plan.analysis.columns
     columns += [
         column(name, "measure", cells, lets[name].type)
-        for name, cells in episode_values(plan, version.data, lets).items()
+        for name, cells in let_values(plan, version.data, lets).items()
     ]
     columns += [
         column(name, "measure", [row.values.get(name) for row in own]) for name in plan.analysis.judges
