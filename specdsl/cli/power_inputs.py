@@ -64,7 +64,7 @@ def _rows(source: Source, compilation: Compilation, folder: Path) -> SourceRows:
     return SourceRows(unavailable=f"a `{source.kind}` source is not simulated")
 
 
-def _pilot_rows(path: Path) -> list[Row]:
+def _pilot_rows(path: Path) -> list[dict[str, Any]]:
     """The episodes that ran to an end of their own. Reading an open run is recorded as a look."""
     from specdsl_runtime.commands.query import look
     from specdsl_runtime.control.episode_state import ENDED
