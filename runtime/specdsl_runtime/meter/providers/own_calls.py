@@ -8,17 +8,13 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from specdsl.compiler.design.providers import CONNECTION, Target, needing_litellm
 from specdsl.plan.setup import ModelSetup
 from specdsl_runtime.formats import body_of
 from specdsl_runtime.formats.events import read_object
 from specdsl_runtime.formats.interface import Json, object_or_empty, objects_in, present
-from specdsl_runtime.meter.providers.services import CONNECTION, Target, base_address
+from specdsl_runtime.meter.providers.services import base_address
 
-_EVERY_MODEL = frozenset({"messages", "max_tokens", "seed", "n", "top_k", "min_p", "repetition_penalty"})
-_OPENAI = frozenset({"service_tier", "store", "prompt_cache_key", "safety_identifier"})
-_TOOLS = frozenset({"tools", "tool_choice", "parallel_tool_calls"})
-_SAMPLING = frozenset({"temperature", "top_p", "logprobs", "top_logprobs"})
-_PENALTIES = frozenset({"stop", "presence_penalty", "frequency_penalty", "logit_bias"})
 _MESSAGE_FIELDS = frozenset({"role", "content", "name", "tool_calls", "tool_call_id", "reasoning_content"})
 _SCHEMA_FIELDS = frozenset({"type", "properties", "required", "additionalProperties"})
 _PLAIN_NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
@@ -36,6 +32,7 @@ def written_for(target: Target, model: ModelSetup, request: Mapping[str, Any]) -
     options.pop("drop_params", None)  # nothing that passes here would be dropped
     options.pop("extra_body", None)
     try:
+        _require(not needing_litellm(target, options))
         if "messages" in target.formats:
             return "messages", _for_anthropic(target, options)
         if "chat" in target.formats and not needs_responses(target, model, options):
@@ -61,8 +58,6 @@ def _require(condition: object) -> None:
 
 
 def _for_openai(target: Target, options: Json) -> Json:
-    _require(options.keys() <= _openai_options(target, options))
-    _require("tools" in options or not _TOOLS & options.keys())
     for tool in options.get("tools", ()):
         _require(tool.keys() == {"type", "function"} and "cache_control" not in tool["function"])
     _require(options.get("tools") != [] and len(options.get("tools", ())) <= 128)
@@ -70,34 +65,6 @@ def _for_openai(target: Target, options: Json) -> Json:
     body["messages"] = [_openai_message(target, message) for message in options["messages"]]
     body[target.chat_limit] = options["max_tokens"]
     return body | ({"usage": {"include": True}} if target.service.name == "openrouter" else {})
-
-
-def _openai_options(target: Target, options: Json) -> frozenset[str]:
-    """The options that LiteLLM passes on to this model as they are."""
-    service, row, effort = target.service.name, target.row, options.get("reasoning_effort")
-    if service != "openai":
-        plain = _EVERY_MODEL | _SAMPLING | (_PENALTIES if service != "xai" else frozenset())
-        more = {
-            "openrouter": {"response_format", "reasoning_effort"} | _TOOLS,
-            "hosted_vllm": {"response_format", "reasoning_effort"},
-        }
-        return plain | more.get(service, set())
-    _require(not re.search("search|audio|container|computer-use", target.model))
-    taken = _EVERY_MODEL | _OPENAI | _TOOLS
-    taken |= {"user"} if row else set()
-    taken |= {"response_format"} if target.model not in ("gpt-4", "gpt-3.5-turbo-16k") else set()
-    if target.chat_limit == "max_tokens":
-        return taken | _SAMPLING | _PENALTIES | (set() if row else {"reasoning_effort"})
-    _require(target.model != "chat-latest" or options.keys() <= _EVERY_MODEL)
-    usual = (
-        effort in ("low", "medium", "high") and row.get(f"supports_{effort}_reasoning_effort") is not False
-    )
-    taken |= {"reasoning_effort"} if usual or row.get(f"supports_{effort}_reasoning_effort") else set()
-    taken |= {"temperature"} if options.get("temperature") == 1 else set()
-    if target.o_series:
-        return taken - {"parallel_tool_calls"}
-    unreasoning = (effort or row.get("default_reasoning_effort")) == "none"
-    return taken | {"verbosity"} | (_SAMPLING if unreasoning else set())
 
 
 def _openai_message(target: Target, given: Json) -> Json:
@@ -116,18 +83,11 @@ def _openai_message(target: Target, given: Json) -> Json:
 
 
 def _for_anthropic(target: Target, options: Json) -> Json:
-    sampling = ("temperature", "top_p", "top_k") if target.row.get("supports_sampling_params", True) else ()
-    _require(
-        options.keys() <= {"messages", "max_tokens", "stop", "tools", "tool_choice", "thinking", *sampling}
-    )
+    sampling = ("temperature", "top_p", "top_k")
     body = _anthropic_conversation(options["messages"]) | present(options, "max_tokens", *sampling)
     if stop := options.get("stop"):
         body["stop_sequences"] = [stop] if isinstance(stop, str) else stop
     if "thinking" in options:
-        kind = "adaptive" if target.row.get("supports_adaptive_thinking") else "enabled"
-        _require(target.row.get("supports_reasoning") and options["thinking"]["type"] == kind)
-        _require(options["thinking"].get("budget_tokens", 0) < options["max_tokens"])
-        _require(not {"tools", *sampling} & options.keys())
         body["thinking"] = options["thinking"]
     if "tools" in options:
         _require(options["tools"])

@@ -1,84 +1,19 @@
-"""The providers that the meter reaches without LiteLLM: their addresses, keys and formats."""
+"""The providers that the meter reaches without LiteLLM: their addresses and keys."""
 
 import json
 import os
-import re
 from collections.abc import Mapping
-from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
-from specdsl.compiler.design.prices import bundled_row
+from specdsl.compiler.design.providers import CONNECTION as CONNECTION
+from specdsl.compiler.design.providers import Service
+from specdsl.compiler.design.providers import Target as Target
+from specdsl.compiler.design.providers import target_of as target_of
 from specdsl_runtime.meter.faults import ProviderFault
 
 DEFAULT_TIMEOUT = 600.0
-# Settings that say how to reach the provider, and are no part of a request's body.
-CONNECTION = frozenset({"api_base", "base_url", "api_key", "extra_headers", "organization", "timeout"})
 _LITELLM_TLS = ("SSL_VERIFY", "SSL_CERTIFICATE", "SSL_SECURITY_LEVEL", "SSL_ECDH_CURVE")
-
-
-@dataclass(frozen=True)
-class Service:
-    name: str  # LiteLLM's prefix. Its variables are NAME_API_KEY and NAME_API_BASE
-    address: str | None
-    formats: tuple[str, ...]
-
-
-_SERVICES = {
-    service.name: service
-    for service in (
-        Service("openai", "https://api.openai.com/v1", ("chat", "responses", "embeddings")),
-        Service("anthropic", "https://api.anthropic.com", ("messages",)),
-        Service("hosted_vllm", None, ("chat", "embeddings")),
-        Service("openrouter", "https://openrouter.ai/api/v1", ("chat", "embeddings")),
-        Service("deepseek", "https://api.deepseek.com/beta", ("chat",)),
-        Service("xai", "https://api.x.ai/v1", ("chat",)),
-        Service("groq", "https://api.groq.com/openai/v1", ("chat",)),
-        Service("together_ai", "https://api.together.ai/v1", ("chat", "embeddings")),
-    )
-}
 _OTHER_KEYS = {"together_ai": ("TOGETHER_API_KEY", "TOGETHERAI_API_KEY"), "openrouter": ("OR_API_KEY",)}
-
-
-@dataclass(frozen=True)
-class Target:
-    """A model of one of those providers."""
-
-    service: Service
-    model: str  # as the provider names it
-    formats: tuple[str, ...]
-    row: Mapping[str, Any]  # of the price table; empty if it is not listed
-
-    @property
-    def o_series(self) -> bool:
-        return self.service.name == "openai" and bool(self.row and re.match(r"o\d", self.model))
-
-    @property
-    def gpt_version(self) -> float | None:
-        """Of OpenAI's reasoning models since GPT-5."""
-        found = re.search(r"gpt-([5-9](\.\d+)?)", self.model)
-        reasons = self.service.name == "openai" and "gpt-5-chat" not in self.model
-        return float(found[1]) if found and reasons else None
-
-    @property
-    def chat_limit(self) -> str:
-        """The name of the output limit that it takes in a chat request."""
-        latest = self.service.name == "openai" and self.model == "chat-latest"
-        return "max_completion_tokens" if self.o_series or self.gpt_version or latest else "max_tokens"
-
-
-@cache
-def target_of(name: str) -> Target | None:
-    row = bundled_row(name) or {}
-    prefix, _, model = name.partition("/") if "/" in name else (str(row.get("litellm_provider")), "", name)
-    if (service := _SERVICES.get(prefix)) is None:
-        return None
-    formats = service.formats
-    if model.startswith("responses/") or row.get("mode") == "responses":
-        formats = tuple({"responses"} & set(formats))
-    elif row.get("mode") == "completion":
-        formats = ()
-    return Target(service, model.removeprefix("responses/"), formats, row)
 
 
 def needs_litellm_to_connect() -> bool:
