@@ -3,6 +3,7 @@
 import json
 import math
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ import pytest
 from specdsl.analysis.data import RunData, SourceRows
 from specdsl.analysis.layout import planned_episodes
 from specdsl.analysis.power.generators import ScenarioGenerator
+from specdsl.analysis.power.judges import used_by_judges
 from specdsl.analysis.power.simulate import simulate
 from specdsl.analysis.power.sizes import resized
 from specdsl.errors import InputError
@@ -192,3 +194,34 @@ def test_a_resampled_reply_is_scored_against_its_own_question(cli, tmp_path):
     found = cli("power", "s.prereg", "--pilot", "s.run", "--simulations", "20", "--json").json["scenarios"]
     for name in ("pilot", "s"):
         assert found[name]["intervals"]["gain"]["truth"] == pytest.approx(0.5, abs=0.08)
+
+
+JUDGED = f"""tasks = 1..40  arm a {{}}  arm b {{}}  {MODEL} budget {{ cost = $1 }}
+judge grade {{ model = agent, sees = [reply], prompt = "?", labels = ["good", "bad"] }}
+judge better {{ model = agent, compare = [b, a], sees = [reply], prompt = "?" }}
+"""
+
+
+def test_a_judge_is_drawn_by_its_first_label_and_a_comparison_once_for_both_sides(tmp_path):
+    spec = f"""{JUDGED} claim c {{
+      require graded = all(b.grade == good) and all(a.grade == bad)
+      require mirrored = count(b.better == win) == count(a.better == loss)
+      require mostly = 50% < mean(b.better == win)
+    }}
+    scenario s {{ draw grade = bernoulli(if(arm == b, 100%, 0%))  draw better = bernoulli(80%) }}"""
+    assert chances(simulated(tmp_path, spec).claims[0]) == {"supported": 1}
+
+
+def test_a_pilots_judges_are_paid_for_outside_its_episodes(tmp_path):
+    plan = planned(tmp_path, JUDGED + "claim c { require own = max(cost) < $0.002 }")
+    columns = {"cost": 0.0, "reused_cost": 0.005}
+    call = SimpleNamespace(purpose="judge", state="settled", episode="e", columns=columns)
+    row = {"task": "1", "status": "finished", "cost": 0.001, **used_by_judges([call, call])["e"]}
+    power = simulate(plan, [row | {"arm": arm} for arm in "ab"], RunData(()), 3, seed=1)
+    assert (power.cost, chances(power.claims[0])) == (pytest.approx(80 * 0.011), {"supported": 1})
+
+
+def test_a_built_in_column_that_needs_no_declaration_can_be_drawn(tmp_path):
+    spec = f"""tasks = 1..9 {MODEL} budget {{ cost = $1 }} claim c {{ require no = max(blocked_calls) == 0 }}
+    scenario s {{ draw blocked_calls = bernoulli(0%) }}"""
+    assert chances(simulated(tmp_path, spec, 2).claims[0]) == {"supported": 1}

@@ -14,6 +14,7 @@ from specdsl.analysis.estimates import Estimates
 from specdsl.analysis.interim.analyses import as_analysed
 from specdsl.analysis.layout import sized_by_estimates
 from specdsl.analysis.power.generators import Columns, EpisodeGenerator
+from specdsl.analysis.power.judges import SimulatedJudges
 from specdsl.analysis.power.parts import borrowing
 from specdsl.analysis.power.spending import Queue, SimulatedUsage, caps_of, run_under_caps
 from specdsl.analysis.power.stopping import SimulatedAnalyses
@@ -47,6 +48,7 @@ class SimulatedStudy:
         self.plan, self.episodes, self.generator, self._inputs = plan, episodes, generator, inputs
         self.caps = list(caps_of(plan.design, episodes))
         self._usage = SimulatedUsage(plan.design, episodes, generator.means)
+        self._judges = SimulatedJudges(plan.analysis.judges, episodes)
         self._queues = {stage.name: Queue(stage, episodes) for stage in plan.design.stages}
         stages = tuple(stage.model_copy(update={"interim": None}) for stage in plan.design.stages)
         self._fixed_plan = plan.model_copy(
@@ -147,6 +149,8 @@ class SimulatedStudy:
                     "limit" if stop else status for stop, status in zip(over.tolist(), statuses, strict=True)
                 ]
         self._total_cost(columns, wanted)
+        self._judges.label(columns)
+        self._judges.charge(columns, wanted)
         rows = [
             EpisodeRow(episode, status, dict(zip(columns, cells, strict=True)))
             for episode, status, *cells in zip(self.episodes, statuses, *columns.values(), strict=True)

@@ -18,6 +18,7 @@ from specdsl.compiler.typecheck.typed import Abandoned, Field, Typed
 from specdsl.diagnostics import Problem, did_you_mean
 from specdsl.methods.parameters import Parameter, optional
 from specdsl.plan.analysis import Draw, Scenario
+from specdsl.plan.comparisons import RESULTS
 from specdsl.plan.expressions import Apply, Constant
 from specdsl.syntax import tree
 from specdsl.syntax.tree import Block, Named, Node
@@ -53,11 +54,15 @@ def _draw(catalog: Catalog, item: Named) -> Draw:
     if distribution == "resample":
         return Draw.model_validate({**settings, "source": _source(catalog, given["source"], target)})
     fitting = ("bool", "number") if distribution == "bernoulli" else ("number", "money", "duration")
-    if target.type not in fitting:
+    labels = tuple(target.levels or ()) if target in catalog.judged else ()
+    if target.type not in fitting and not (
+        distribution == "bernoulli" and (len(labels) == 2 or labels == RESULTS)
+    ):
         message = f"`{distribution}` cannot draw `{target.name}`, which is {units.DESCRIPTIONS[target.type]}."
         hint = (
             "`bernoulli` draws true or false, `normal` and `lognormal` draw amounts, and `resample` anything."
         )
+        hint += " `bernoulli` also draws a judge that compares, or that has two labels." * bool(labels)
         raise Problem("wrong-type", message, call.function.span, hint)
     scope = Scope(catalog.names, catalog.keys(catalog.all_stages), "A scenario")
     icc = share(check(given.pop("icc"), scope), "icc") if "icc" in given else Decimal(0)
@@ -68,7 +73,8 @@ def _draw(catalog: Catalog, item: Named) -> Draw:
 
 
 def _target(catalog: Catalog, name: tree.Name) -> Field:
-    fields = catalog.episodes(catalog.all_stages).fields
+    schema = catalog.episodes(catalog.all_stages)
+    fields = {**{later: Field(later, kind) for later, kind in schema.later.items()}, **schema.fields}
     drawable = {key: field for key, field in fields.items() if not field.planned and key != "status"}
     if name.name in drawable:
         return drawable[name.name]
