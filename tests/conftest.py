@@ -1,8 +1,9 @@
+import gc
 from pathlib import Path
 
 import pytest
 
-from tests.support import skips
+from tests.support import fork_server, skips
 from tests.support.cli import Cli
 from tests.support.clocks import ManualClock
 
@@ -12,6 +13,15 @@ EXAMPLES = ROOT / "tests" / "examples"
 
 def pytest_configure(config):
     config.pluginmanager.register(skips)
+    if config.pluginmanager.hasplugin("xdist"):
+        config.pluginmanager.register(fork_server)
+    gc.set_threshold(1_000_000)
+
+
+def pytest_collection_finish():
+    """What the tests imported lives to the end, and each full collection would walk it again."""
+    gc.freeze()
+    gc.set_threshold(20_000, 20, 100)
 
 
 @pytest.fixture

@@ -1,6 +1,6 @@
 """A class's name finds it: no two classes in the source share one."""
 
-import ast
+import re
 from collections import defaultdict
 from pathlib import Path
 
@@ -11,8 +11,7 @@ def test_no_two_classes_share_a_name():
     places = defaultdict(list)
     for package in ("specdsl", "runtime", "environments"):
         for path in sorted((ROOT / package).rglob("*.py")):
-            for node in ast.walk(ast.parse(path.read_bytes())):
-                if isinstance(node, ast.ClassDef):
-                    places[node.name].append(f"{path.relative_to(ROOT)}:{node.lineno}")
+            for name in re.findall(r"^ *class (\w+)[(:\[]", path.read_text("utf-8"), re.MULTILINE):
+                places[name].append(str(path.relative_to(ROOT)))
     assert "Plan" in places
     assert {name: found for name, found in places.items() if len(found) > 1} == {}

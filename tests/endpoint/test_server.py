@@ -3,10 +3,9 @@
 import asyncio
 import json
 from contextlib import asynccontextmanager
+from importlib import import_module
 
 import aiohttp
-import anthropic
-import openai
 import pytest
 
 from specdsl.limits import REQUEST_BYTES
@@ -50,7 +49,8 @@ async def serving(call, roles=("agent",)):
 
 
 def client(sdk, variables, **options):
-    kind = openai.AsyncOpenAI if sdk == "openai" else anthropic.AsyncAnthropic
+    # The SDKs take seconds to import, which every parallel worker would pay for at the top of a file.
+    kind = getattr(import_module(sdk), "AsyncOpenAI" if sdk == "openai" else "AsyncAnthropic")
     return kind(base_url=variables[f"{sdk.upper()}_BASE_URL"], api_key=variables["OPENAI_API_KEY"], **options)
 
 
@@ -162,7 +162,7 @@ def test_a_refusal_is_not_retried_says_nothing_of_caps_and_ends_the_episode(sdk,
         async with serving(meter) as variables:
             try:
                 await ask(sdk, variables, streamed)
-            except (openai.BadRequestError, anthropic.BadRequestError) as error:
+            except import_module(sdk).BadRequestError as error:
                 errors.append(error)
 
     with pytest.raises(EpisodeOver):

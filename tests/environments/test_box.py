@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from importlib.util import find_spec
 from pathlib import Path
 from runpy import run_path
 
@@ -14,7 +15,7 @@ from specdsl_environments.episode import EpisodeFailed, EpisodeOver, RunAborted
 from tests.support.cli import wait_until
 from tests.support.memory_episode import MemoryEpisode
 
-pytest.importorskip("mcp")
+pytestmark = pytest.mark.skipif(not find_spec("mcp"), reason="the mcp package is not installed")
 
 EXAMPLE = Path(__file__).parents[2] / "specs" / "box"
 AGENTS = run_path(str(EXAMPLE / "agents.py"))

@@ -4,8 +4,6 @@ import json
 import signal
 from decimal import Decimal
 
-import anthropic
-import openai
 import pytest
 
 from tests.support.batch_provider import EXPIRED, MISSING, BatchProvider
@@ -189,6 +187,9 @@ def test_what_cannot_be_batched_does_not_compile(tmp_path, settings, environment
 
 
 def test_the_official_sdks_can_use_the_stand_in():
+    import anthropic
+    import openai
+
     body = {"model": "m", "max_tokens": 5, "messages": [{"role": "user", "content": "?"}]}
     line = {"custom_id": "one", "method": "POST", "url": "/v1/chat/completions", "body": body}
     strict = {"api_key": "placeholder", "_strict_response_validation": True}

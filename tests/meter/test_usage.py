@@ -1,10 +1,8 @@
 """From a provider's own JSON to dollars. The shapes follow the SDKs' types."""
 
 from decimal import Decimal
+from pkgutil import resolve_name
 
-import anthropic.types.beta
-import openai.types
-import openai.types.responses
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -261,10 +259,14 @@ def ones(model):
 
 @pytest.mark.parametrize(
     "model",
-    [openai.types.CompletionUsage, openai.types.responses.ResponseUsage, anthropic.types.beta.BetaUsage],
+    [
+        "openai.types:CompletionUsage",
+        "openai.types.responses:ResponseUsage",
+        "anthropic.types.beta:BetaUsage",
+    ],
 )
 def test_every_count_in_the_official_sdks_is_understood(model):
-    usage = ones(model)
+    usage = ones(resolve_name(model))
     usage |= {name: 100 for name in usage if name.split("_")[0] in ("prompt", "input") and usage[name] == 1}
     assert charged({"usage": usage})[1] == ()
 

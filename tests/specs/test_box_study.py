@@ -3,6 +3,7 @@
 import json
 import re
 import threading
+from importlib.util import find_spec
 from runpy import run_path
 
 import pytest
@@ -11,7 +12,7 @@ from tests.support.cli import wait_until
 from tests.support.provider import Provider, Say
 from tests.support.verdicts import results_text
 
-pytest.importorskip("mcp")
+pytestmark = pytest.mark.skipif(not find_spec("mcp"), reason="the mcp package is not installed")
 
 DAY = 86_400
 

@@ -1,7 +1,6 @@
 """Runs the real command line in a process of its own, forked from one that has done the slow imports."""
 
 import json
-import multiprocessing
 import os
 import resource
 import signal
@@ -11,8 +10,7 @@ import time
 from dataclasses import dataclass
 from itertools import count
 
-CONTEXT = multiprocessing.get_context("forkserver")
-CONTEXT.set_forkserver_preload(["tests.support.preload"])
+from tests.support.fork_server import CONTEXT
 
 
 def _command(arguments, env, cwd, out, err, file_limit, clock):

@@ -8,6 +8,7 @@ import time
 from specdsl_runtime.clock import Clock
 from specdsl_runtime.executors.attempt import Attempt
 from specdsl_runtime.executors.local import LocalExecutor
+from specdsl_runtime.executors.remote.dispatch import Dispatch, WorkerSlot
 
 ADVANCED, SLEPT = 0, 1
 
@@ -64,3 +65,34 @@ class ManualClock:
 
         patch(LocalExecutor, "run", run)
         patch(Attempt, "sleep", sleep)
+
+
+class ManualLease:
+    """Give it to a command as `clock=`. Heartbeats come quickly, and no worker is dropped before `expire`."""
+
+    def __init__(self, folder):
+        self._expired = folder / "expired"
+        self.heartbeats = folder / "heartbeats"  # a byte for each that the owner has heard
+
+    def expire(self):
+        self._expired.touch()
+
+    def install(self):
+        real_collect, real_watch = WorkerSlot.collect, Dispatch.drop_silent_workers
+
+        def collect(slot, seen, _seconds):
+            with self.heartbeats.open("ab") as file:
+                file.write(b".")
+            return real_collect(slot, seen, 0.05)
+
+        async def drop_silent_workers(dispatch):
+            while not self._expired.exists():
+                await asyncio.sleep(0.02)
+            silent, usual, dispatch.lease_seconds = set(dispatch.slots), dispatch.lease_seconds, 0.01
+            watching = asyncio.create_task(real_watch(dispatch))
+            while silent & dispatch.slots.keys():
+                await asyncio.sleep(0)
+            watching.cancel()
+            dispatch.lease_seconds = usual
+
+        WorkerSlot.collect, Dispatch.drop_silent_workers = collect, drop_silent_workers

@@ -17,8 +17,10 @@ import specdsl_runtime
 from specdsl.plan.canonical import dump_plan, load_plan
 from specdsl.report.documents import render_documents
 from specdsl_runtime.meter.providers import litellm as litellm_provider
+from tests.support.fork_server import WHOLE_SUITE
 from tests.support.records import make_record
 
+gc.disable()
 for name in (
     "aiohttp.web",
     "duckdb",
@@ -40,11 +42,13 @@ with tempfile.TemporaryDirectory() as scratch:
     record = make_record(Path(scratch))
     load_plan(dump_plan(record.plan))
     render_documents(record)
-# Few commands need LiteLLM, and it takes seconds to load, so only the whole suite waits for it here.
-if "PYTEST_XDIST_WORKER" in os.environ:
+# Few commands need these, and they take seconds to load, so only the whole suite waits for them here.
+if WHOLE_SUITE in os.environ:
+    importlib.import_module("distributed")
     litellm_provider.preload()
     importlib.import_module("litellm._service_logger")
     importlib.import_module("openai.resources")
     importlib.import_module("openai.types.chat").ChatCompletion.model_rebuild()
     sys.modules["litellm"].ModelResponse.model_rebuild()
 gc.freeze()
+gc.enable()

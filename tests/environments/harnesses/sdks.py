@@ -1,8 +1,11 @@
 """Holds a tool-calling conversation through the SDK that the task names, streamed and not, in two roles."""
 
+import gc
 import json
 import os
 from pathlib import Path
+
+gc.disable()  # collections only slow an SDK's import
 
 SCHEMA = {"type": "object", "properties": {"a": {"type": "integer"}, "b": {"type": "integer"}}}
 FUNCTIONS = [{"type": "function", "function": {"name": "add", "parameters": SCHEMA}}]
@@ -65,3 +68,4 @@ converse = {"openai": with_openai, "anthropic": with_anthropic, "litellm": with_
 ]
 answers = {converse(role, streamed) for role in ("agent", "user") for streamed in (False, True)}
 Path(os.environ["SPECDSL_RESULT"]).write_text(json.dumps({"passed": answers == {"It is 5."}}))
+gc.freeze()  # spares the one at exit too

@@ -12,12 +12,11 @@ import psutil
 import pytest
 
 from tests.support.cli import wait_until
+from tests.support.clocks import ManualLease
 from tests.support.processes import alive
 from tests.support.provider import Provider
 from tests.support.study import SCRIPTED, counts, edit, every_byte, journal, run_folder, two_arms, write
 
-# A lease runs on the real clocks of two processes. This is the longest stall that its two tests survive.
-LEASE = 5
 # Each attempt notes its episode and process in $TRAIL, then does as TROUBLE says between its two calls.
 TRACED = """
 import asyncio, os, pathlib, signal
@@ -157,13 +156,14 @@ def test_a_worker_that_was_cut_off_does_nothing_when_it_comes_back(cli, tmp_path
     while episode.id == "main/a/1/0" and not first and not trail.with_suffix(".go").exists():
         await asyncio.sleep(0.02)"""
     spec = study(tmp_path, freeze, tasks=1, schedule="concurrency = 1")
-    process = cli.start(
-        "execute", spec, "--workers", 1, "--json", env=trail.env | {"SPECDSL_LEASE_SECONDS": LEASE}
-    )
+    lease = ManualLease(tmp_path)
+    process = cli.start("execute", spec, "--workers", 1, "--json", env=trail.env, clock=lease)
 
     def attempts():
         return [int(line.split()[1]) for line in trail.lines() if line.startswith("main/a/1/0")]
 
+    wait_until(lambda: attempts() and psutil.Process(attempts()[0]).status() == psutil.STATUS_STOPPED)
+    lease.expire()
     wait_until(lambda: len(attempts()) == 2)
     os.kill(attempts()[0], signal.SIGCONT)
     wait_until(lambda: not alive(attempts()[:1]))
@@ -182,9 +182,14 @@ def test_an_episode_that_always_kills_its_worker_is_the_only_error(cli, tmp_path
     assert trail.lines(".bill").count("main/a/1/0 1") == 1
 
 
-def test_an_episode_that_holds_its_loop_for_longer_than_a_lease_keeps_its_worker(cli, tmp_path, trail):
-    spec = study(tmp_path, f'episode.arm == "a" and __import__("time").sleep({1.75 * LEASE})', tasks=1)
-    cli.ok("execute", spec, "--workers", 1, env=trail.env | {"SPECDSL_LEASE_SECONDS": LEASE})
+def test_heartbeats_go_on_while_an_episode_holds_its_workers_loop(cli, tmp_path, trail):
+    lease = ManualLease(tmp_path)
+    block = f"""heard = pathlib.Path({str(lease.heartbeats)!r})
+    enough = heard.stat().st_size + 10
+    while heard.stat().st_size < enough:
+        __import__("time").sleep(0.01)"""
+    spec = study(tmp_path, block, tasks=1)
+    cli.ok("execute", spec, "--workers", 1, env=trail.env, clock=lease)
     assert len(trail.pids) == 2
 
 
