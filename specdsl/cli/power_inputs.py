@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from specdsl.analysis.data import Row, RunData, SourceRows
+from specdsl.analysis.power.judges import used_by_judges
 from specdsl.analysis.power.results import Power, Sweep
 from specdsl.analysis.power.simulate import simulate
 from specdsl.analysis.power.sizes import resized
@@ -72,15 +73,18 @@ def _pilot_rows(path: Path) -> list[dict[str, Any]]:
 
     folder = Workspace.at(path).run
     require_started(folder)
+    record = look(folder, "power --pilot")
+    judged = used_by_judges(record.calls)
     return [
         {
             **row.values,
+            **judged.get(row.episode.id, {}),
             **row.episode.levels,
             **{TASK_FIELD + name: cell for name, cell in row.episode.task.fields.items()},
             "arm": row.episode.arm,
             "task": row.episode.task.id,
             "status": row.status,
         }
-        for row in look(folder, "power --pilot").data.episodes
+        for row in record.data.episodes
         if row.status in ENDED
     ]
