@@ -11,6 +11,7 @@ from specdsl.compiler.typecheck.operators import unknown_level
 from specdsl.compiler.typecheck.scope import Scope, attempt
 from specdsl.compiler.typecheck.shapes import row_value
 from specdsl.diagnostics import Problem, did_you_mean
+from specdsl.plan.additions import later_measures
 from specdsl.plan.analysis import Missing, Treatment
 from specdsl.plan.base import Level, Type
 from specdsl.syntax import tree
@@ -85,6 +86,8 @@ def _scored_type(catalog: Catalog, name: tree.Name) -> Type | None:
     if name.name in scorable or catalog.context.broken & {name.name, "environment"}:
         return scorable.get(name.name)
     hint = did_you_mean(name.name, scorable) or f"Declare it: `measure {name.name} = bool`."
+    if unit := later_measures(catalog.design).get(name.name):
+        hint = f"To score it, declare it: `measure {name.name} = {unit}`."
     if name.name in catalog.context.lets:
         hint = f"`{name.name}` is a let. Score the measures that it reads, or test `status` inside it."
     raise Problem("unknown-name", f"`{name.name}` is not a measure.", name.span, hint)
