@@ -7,7 +7,8 @@ from specdsl.compiler.blocks.templates import check_prompt
 from specdsl.compiler.context import Context
 from specdsl.compiler.forms import Form, Many, Raw, Read, Words, read_block
 from specdsl.compiler.typecheck.catalog import Catalog
-from specdsl.compiler.typecheck.expressions import check_condition, check_keys, items_of
+from specdsl.compiler.typecheck.checker import items_of
+from specdsl.compiler.typecheck.expressions import check_condition, check_keys
 from specdsl.compiler.typecheck.scope import Scope, attempt
 from specdsl.compiler.typecheck.shapes import row_value
 from specdsl.compiler.typecheck.typed import Abandoned, Dimension, Field, keys_of, names_of

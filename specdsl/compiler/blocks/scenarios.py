@@ -8,8 +8,9 @@ from specdsl.compiler.calls import bind
 from specdsl.compiler.forms import Form, read_block
 from specdsl.compiler.typecheck import units
 from specdsl.compiler.typecheck.catalog import Catalog, compile_blocks
+from specdsl.compiler.typecheck.checker import each
 from specdsl.compiler.typecheck.choices import method_call
-from specdsl.compiler.typecheck.expressions import check, each
+from specdsl.compiler.typecheck.expressions import check
 from specdsl.compiler.typecheck.names import column
 from specdsl.compiler.typecheck.scope import Scope
 from specdsl.compiler.typecheck.shapes import row_value

@@ -11,7 +11,8 @@ from specdsl.compiler.constants import follow_lets
 from specdsl.compiler.context import Context, label
 from specdsl.compiler.forms import Form, Raw, Read, missing_setting
 from specdsl.compiler.typecheck.catalog import Catalog
-from specdsl.compiler.typecheck.expressions import check, check_condition, check_keys, items_of
+from specdsl.compiler.typecheck.checker import items_of
+from specdsl.compiler.typecheck.expressions import check, check_condition, check_keys
 from specdsl.compiler.typecheck.lookups import keys_of_estimates
 from specdsl.compiler.typecheck.planned_rows import Planned, Rows
 from specdsl.compiler.typecheck.schemas import Schema

@@ -29,8 +29,6 @@ from specdsl.syntax import tree
 from specdsl.syntax.parser import too_deep, too_large
 from specdsl.syntax.tree import Node, Span
 
-__all__ = ["check", "check_condition", "check_keys", "each", "items_of", "key_name"]
-
 _NODES_IN_A_SPEC = 30 * limits.EXPRESSION_NODES
 
 
