@@ -9,7 +9,7 @@ import threading
 import traceback
 from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import Future
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import combinations
 from pathlib import Path
 from types import ModuleType
@@ -19,6 +19,7 @@ from specdsl.errors import InputError, MissingExtra
 
 _LOADED: dict[tuple[Path, str], Callable[..., Any]] = {}
 _ROOTS: list[str] = []  # the folders that `load_entry` has put on the path
+_STEMS: set[str] = set()  # of the files and folders ever seen in those, since one may have gone again
 _PREFIX = "_study_"  # for an entry file whose own name is taken, such as `random.py`
 
 
@@ -52,8 +53,21 @@ def own_modules(
 
 
 def _take_local_modules(names: Collection[str] | None) -> dict[str, ModuleType]:
-    candidates = list(sys.modules if names is None else names) if _ROOTS else []
+    candidates = list(_possibly_local() if names is None else names) if _ROOTS else []
     return {name: sys.modules.pop(name) for name in candidates if _is_local(name, sys.modules.get(name))}
+
+
+def _possibly_local() -> Collection[str]:
+    """Thousands of modules may be loaded, and only a study with a package needs them all searched."""
+    _note_names_in(_ROOTS)
+    loaded = [name for stem in _STEMS for name in (stem, _PREFIX + stem) if name in sys.modules]
+    return sys.modules if any(hasattr(sys.modules[name], "__path__") for name in loaded) else loaded
+
+
+def _note_names_in(roots: Iterable[str]) -> None:
+    for root in roots:
+        with suppress(OSError):
+            _STEMS.update(entry.stem for entry in Path(root).iterdir() if entry.suffix in ("", ".py"))
 
 
 def _is_local(name: str, module: ModuleType | None) -> bool:
@@ -120,6 +134,7 @@ def load_entry(entry: str, folder: Path) -> Callable[..., Any]:
 def _load_file(folder: Path, relative: str) -> ModuleType:
     path = (folder / relative).resolve()
     _add_roots(map(str, (folder.resolve(), path.parent)))
+    _note_names_in(_ROOTS)
     importlib.invalidate_caches()
     for name in (path.stem, _PREFIX + path.stem):
         if getattr(sys.modules.get(name), "__file__", None) == str(path):
