@@ -117,6 +117,10 @@ class Cli:
 def wait_until(condition, timeout=120):
     """The timeout only ends a hang. No test may depend on it."""
     deadline = time.monotonic() + timeout
-    while not condition():
+    while True:
+        began = time.thread_time()
+        if condition():
+            return
         assert time.monotonic() < deadline, "the condition never came true"
-        time.sleep(0.005)
+        # A condition that parses a journal would otherwise take a whole core from what it waits for.
+        time.sleep(min(0.1, max(0.005, 10 * (time.thread_time() - began))))
