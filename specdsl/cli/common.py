@@ -60,13 +60,17 @@ def handle_errors(as_json: bool) -> Iterator[None]:
     try:
         with _stdout_to_stderr():
             yield
-    except KeyboardInterrupt:
-        _fail(_Interrupted("Interrupted.", "Run the same command to go on."), as_json)
     except OSError as error:
         place = f"{error.filename}: " if error.filename else ""
         _fail(InputError(f"{place}{error.strerror or error}."), as_json)
     except SpecdslError as error:
         _fail(error, as_json)
+    except (KeyboardInterrupt, RuntimeError, ImportError) as error:
+        # DuckDB turns Ctrl-C into other errors, in a query and while it loads.
+        interrupted = any(isinstance(one, KeyboardInterrupt) for one in (error, error.__cause__))
+        if not (interrupted or str(error) == "Query interrupted"):
+            raise
+        _fail(_Interrupted("Interrupted.", "Run the same command to go on."), as_json)
 
 
 class _Interrupted(SpecdslError):

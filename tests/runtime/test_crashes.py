@@ -4,7 +4,10 @@ import threading
 import zlib
 
 import pytest
+import typer
 
+from specdsl.cli.common import handle_errors
+from specdsl_runtime.store.database import in_memory
 from tests.support.cli import wait_until
 from tests.support.provider import Fault, Provider
 from tests.support.study import CONVERSATION, counts, journal, run_folder, two_arms
@@ -94,6 +97,18 @@ def test_an_interrupt_lets_calls_land_and_pays_for_nothing_twice(cli, tmp_path, 
         release.set()
         assert process.wait().code == 130
         assert_resumes(cli, spec, provider, unbroken, breaks=0)
+
+
+def test_ctrl_c_in_a_query_is_an_interrupt_and_no_bug():
+    before = signal.signal(signal.SIGVTALRM, signal.default_int_handler)
+    try:
+        with in_memory() as connection, pytest.raises(typer.Exit) as stopped, handle_errors(as_json=False):
+            signal.setitimer(signal.ITIMER_VIRTUAL, 0.05)
+            connection.execute("SELECT sum(i) FROM range(3_000_000_000) t(i)")
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        signal.signal(signal.SIGVTALRM, before)
+    assert stopped.value.exit_code == 130
 
 
 def test_a_live_run_refuses_a_second_owner_but_answers_readers(cli, tmp_path):

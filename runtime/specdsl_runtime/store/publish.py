@@ -2,7 +2,10 @@
 
 import hashlib
 import re
-from collections.abc import Mapping
+import signal
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
 from specdsl.analysis.run_record import RunRecord
@@ -49,8 +52,24 @@ def _plots_listed(path: Path) -> set[str]:
     return set(re.findall(r"  (plots/[^/\n]+\.svg)$", listed, re.MULTILINE))
 
 
+@contextmanager
+def _ctrl_c_put_off() -> Iterator[None]:
+    if threading.current_thread() is not threading.main_thread() or signal.getsignal(signal.SIGINT) is None:
+        yield
+        return
+    pressed: list[int] = []
+    before = signal.signal(signal.SIGINT, lambda number, _: pressed.append(number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, before)
+        if pressed:
+            signal.raise_signal(signal.SIGINT)
+
+
 def _build(record: RunRecord, path: Path) -> None:
-    import duckdb
+    with _ctrl_c_put_off():  # it would abort the process if it fell inside DuckDB's own set-up
+        import duckdb
 
     try:
         build_database(record, path)
