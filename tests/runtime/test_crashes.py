@@ -50,11 +50,12 @@ def test_twenty_kills_resume_to_the_same_estimates(cli, tmp_path, unbroken):
     chance = random.Random(1)
     with Provider(mixed) as provider:
         spec = two_arms(tmp_path, provider.settings(), **STUDY)
+        file = run_folder(spec) / "journal.jsonl"
         for _ in range(20):
             # Seven answered calls write over 25 records, and twenty times seven leaves the study unfinished.
             release = hold_after(provider, len(provider.requests) + 7, lambda: chance.random() / 50)
             wanted, process = len(journal(spec)) + chance.randint(1, 25), cli.start("execute", spec)
-            wait_until(lambda: len(journal(spec)) >= wanted)  # noqa: B023
+            wait_until(lambda: file.exists() and file.read_bytes().count(b"\n") >= wanted)  # noqa: B023
             process.kill()
             assert process.wait().code == -signal.SIGKILL
             release.set()
