@@ -3,7 +3,7 @@
 PAPER, INK, MUTED, RULE = "#fffffe", "#1a1a1a", "#595959", "#e3e3e3"  # only these change with the theme
 # Okabe and Ito's colour-blind safe palette, with the yellow last because it is faint on white.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", MUTED, "#f0e442")
-BLUE, VERMILION, GREEN = COLOURS[:3]
+BLUE, VERMILION = COLOURS[:2]
 
 _DARK = {PAPER: "#171b21", INK: "#e6e9ee", MUTED: "#a4adba", RULE: "#333a45"}
 _RULES = "".join(
