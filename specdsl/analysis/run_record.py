@@ -7,6 +7,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+import msgspec
+
 from specdsl.analysis.data import Row, RunData
 from specdsl.analysis.results import Results
 from specdsl.plan.model import Plan
@@ -52,8 +54,7 @@ class Deviation:
     before_data: bool = False  # made before any result, so it became the registered plan
 
 
-@dataclass(frozen=True, slots=True)
-class AttemptRecord:
+class AttemptRecord(msgspec.Struct, frozen=True, gc=False):
     episode: str
     attempt: int
     status: str  # an episode's, or "retried" or "interrupted"
@@ -62,8 +63,7 @@ class AttemptRecord:
     error: str | None
 
 
-@dataclass(frozen=True, slots=True)
-class CallRecord:
+class CallRecord(msgspec.Struct, frozen=True, gc=False):
     id: int
     episode: str | None
     attempt: int | None
@@ -82,8 +82,7 @@ class CallRecord:
     unsettled: float = 0.0  # what the books hold for it, if its cost is unknown
 
 
-@dataclass(frozen=True)
-class Exchange:
+class Exchange(msgspec.Struct, frozen=True):
     """One call's request and reply, in the OpenAI chat format."""
 
     call: int
