@@ -97,6 +97,7 @@ class Run:
             take_rescued(writer, folder)
             if first is not None and not folder.started:
                 _begin(folder, writer, first, spec_file)
+            del first  # this frame lasts as long as the run, which reads its own copy of the plan
             run = cls(folder, writer)
             run.check_against_documents()
             writer.repair_tail(run.chain)

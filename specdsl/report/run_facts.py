@@ -33,6 +33,8 @@ def version_statuses(version: Version) -> list[Status]:
 
 def run_statuses(record: RunRecord) -> list[Status]:
     """Each episode's status after `missing.valid`: the registered one, if that plan may use the episode."""
+    if record.amended is None and record.data is record.registered.data:
+        return list(version_statuses(record.registered))
     judged: dict[tuple[str, Status], Status] = {}
     for version in reversed(versions(record)):
         for row, status in zip(version.data.episodes, version_statuses(version), strict=True):

@@ -1,6 +1,6 @@
 """Rows that take a fraction of a dict's memory. A run holds one for each episode, and two for each call."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, Generic, TypeVar
 
@@ -8,6 +8,7 @@ from specdsl.analysis.data import Row
 from specdsl.plan.base import Cell
 
 _T = TypeVar("_T")
+_V = TypeVar("_V")
 
 
 @lru_cache(maxsize=1024)
@@ -66,8 +67,31 @@ class RowView(Mapping[str, Cell], Generic[_T]):
     def __contains__(self, name: object) -> bool:
         return name in self._columns
 
+    def get(self, name: str, default: Any = None) -> Any:
+        cell = self._columns.get(name)
+        return default if cell is None else cell(self._subject)
+
     def __iter__(self) -> Iterator[str]:
         return iter(self._columns)
 
     def __len__(self) -> int:
         return len(self._columns)
+
+
+class ListView(Sequence[_V], Generic[_T, _V]):
+    """Works each item out from its subject when it is read."""
+
+    __slots__ = ("_item", "_subjects")
+
+    def __init__(self, subjects: Sequence[_T], item: Callable[[_T], _V]) -> None:
+        self._subjects, self._item = subjects, item
+
+    def __getitem__(self, place: Any) -> Any:
+        found = self._subjects[place]
+        return ListView(found, self._item) if isinstance(place, slice) else self._item(found)
+
+    def __iter__(self) -> Iterator[_V]:
+        return map(self._item, self._subjects)
+
+    def __len__(self) -> int:
+        return len(self._subjects)

@@ -1,6 +1,6 @@
 """The values of the columns that `specdsl.plan.additions` declares."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from specdsl.analysis.data import Row
@@ -63,13 +63,6 @@ class LaterColumns:
         return cls(
             offered("episodes") - hidden("episodes"), offered("calls") - hidden("calls"), hidden("steps")
         )
-
-    def values(self, state: EpisodeState, roles: Collection[str]) -> dict[str, Cell]:
-        values = {name: value(state) for name, value in EPISODE_VALUES.items()}
-        for name, total in USAGE_VALUES.items():
-            values[name] = total(state.used)
-            values |= {f"{role}_{name}": total([c for c in state.used if c.role == role]) for role in roles}
-        return {name: value for name, value in values.items() if name in self.episodes}
 
     def steps(self, state: EpisodeState) -> Sequence[Row]:
         if not self.hidden_steps:

@@ -1,8 +1,9 @@
 """Turns the state's episodes into the rows that the analysis reads."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache, lru_cache, partial
+from operator import attrgetter
 
 from specdsl.analysis.data import EpisodeRow, Row
 from specdsl.analysis.layout import acting_roles, planned_episodes
@@ -10,11 +11,13 @@ from specdsl.plan.base import Cell
 from specdsl.plan.comparisons import ORDERS
 from specdsl.plan.episodes import CALL_COLUMNS, USAGE_COLUMNS, PlannedEpisode
 from specdsl.plan.model import Plan
-from specdsl_runtime.control.compact_rows import PackedRow, RowView
+from specdsl_runtime.control.compact_rows import ListView, PackedRow, RowView
 from specdsl_runtime.control.episode_state import CallState, EpisodeState
-from specdsl_runtime.control.later_columns import CALL_VALUES, LaterColumns
+from specdsl_runtime.control.later_columns import CALL_VALUES, EPISODE_VALUES, USAGE_VALUES, LaterColumns
 from specdsl_runtime.control.ledger import NANO
 from specdsl_runtime.control.state import RunState, fingerprint
+
+_EpisodeValue = Callable[[EpisodeState], Cell]
 
 _TOKENS = [name for name in CALL_COLUMNS if name.endswith("_tokens")]
 
@@ -44,54 +47,84 @@ def call_columns(call: CallState, later: frozenset[str] = frozenset()) -> Row:
     return RowView(call, _call_values(later))
 
 
-def _usage(calls: Sequence[CallState]) -> dict[str, Cell]:
-    """USAGE_COLUMNS. One unknown part makes a total unknown."""
-    usages = [call.usage for call in calls if call.usage]
-    priced = all(call.state == "settled" for call in calls)
-    tokens = {
-        name: sum(getattr(usage, name) for usage in usages) if len(usages) == len(calls) else None
-        for name in _TOKENS
-        if name in USAGE_COLUMNS
-    }
-    return {
-        "cost": sum(call.worth.cost for call in calls) / NANO if priced else None,
-        "calls": len(calls),
-        "truncated_calls": sum(call.finish_reason == "length" for call in calls),
-        **tokens,
-    }
-
-
-def _metered(roles: Collection[str], progress: EpisodeState) -> dict[str, Cell]:
-    values: dict[str, Cell] = {"duration": progress.seconds, "attempts": progress.attempt}
-    total = _usage(progress.used) if roles else {}
-    values |= total
-    for role in roles:
-        calls = [call for call in progress.used if call.role == role]
-        usage = total if len(calls) == len(progress.used) else _usage(calls)
-        values |= {_by_role(role, name): value for name, value in usage.items()}
-        values[_by_role(role, "model")] = ", ".join(sorted({call.model or "" for call in calls})) or None
-    return values
-
-
 @cache
-def _by_role(role: str, column: str) -> str:
-    return f"{role}_{column}"  # one string for all episodes
+def _call_row(later: frozenset[str]) -> Callable[[CallState], Row]:
+    return partial(RowView, columns=_call_values(later))
+
+
+def _token_total(name: str, calls: Sequence[CallState]) -> Cell:
+    total = 0
+    for call in calls:
+        if not call.usage:
+            return None
+        total += getattr(call.usage, name)
+    return total
+
+
+def _cost(calls: Sequence[CallState]) -> Cell:
+    total = 0
+    for call in calls:
+        if call.state != "settled":
+            return None
+        total += call.worth.cost
+    return total / NANO
+
+
+# USAGE_COLUMNS. One unknown part makes a total unknown.
+_USAGE_VALUES: dict[str, Callable[[Sequence[CallState]], Cell]] = {
+    "cost": _cost,
+    "calls": len,
+    "truncated_calls": lambda calls: sum(call.finish_reason == "length" for call in calls),
+    **{name: partial(_token_total, name) for name in _TOKENS if name in USAGE_COLUMNS},
+}
+
+
+def _models(calls: Sequence[CallState]) -> Cell:
+    return ", ".join(sorted({call.model or "" for call in calls})) or None
+
+
+def _over_used(total: Callable[[Sequence[CallState]], Cell], role: str | None = None) -> _EpisodeValue:
+    if role is None:
+        return lambda progress: total(progress.used)
+    return lambda progress: total([call for call in progress.used if call.role == role])
+
+
+def _measure(name: str, progress: EpisodeState) -> Cell:
+    return progress.measures[name]
+
+
+@lru_cache(maxsize=1024)
+def _episode_values(
+    roles: tuple[str, ...], later: frozenset[str], measures: tuple[str, ...]
+) -> dict[str, _EpisodeValue]:
+    """An episode's own measures hide the metered columns, and those hide the later ones."""
+    values = dict(EPISODE_VALUES)
+    for name, total in USAGE_VALUES.items():
+        values |= {name: _over_used(total), **{f"{role}_{name}": _over_used(total, role) for role in roles}}
+    values = {name: value for name, value in values.items() if name in later}
+    values |= {"duration": attrgetter("seconds"), "attempts": attrgetter("attempt")}
+    values |= {name: _over_used(total) for name, total in _USAGE_VALUES.items() if roles}
+    for role in roles:
+        totals = {**_USAGE_VALUES, "model": _models}
+        values |= {f"{role}_{name}": _over_used(total, role) for name, total in totals.items()}
+    return values | {name: partial(_measure, name) for name in measures}
 
 
 def _row(
-    progress: EpisodeState, roles: Collection[str], imported: set[str], later: LaterColumns
+    progress: EpisodeState, roles: tuple[str, ...], imported: set[str], later: LaterColumns
 ) -> EpisodeRow:
+    """It reads the episode's state, so it holds only until that changes."""
     if progress.row is None:
-        ran = progress.attempt > 0 and progress.episode.stage not in imported
-        values = {**_metered(roles, progress), **progress.measures} if ran else progress.measures
-        calls = tuple(call_columns(call, later.calls) for call in progress.used)
-        values = PackedRow({**later.values(progress, roles), **values}) if ran else values
+        values = progress.measures
+        if progress.attempt > 0 and progress.episode.stage not in imported:
+            values = RowView(progress, _episode_values(roles, later.episodes, tuple(values)))
+        calls = ListView(progress.used, _call_row(later.calls))
         progress.row = EpisodeRow(progress.episode, progress.status, values, calls, later.steps(progress))
     return progress.row
 
 
-def _roles(state: RunState) -> list[str]:
-    return list(dict.fromkeys([*acting_roles(state.registered), *acting_roles(state.plan)]))
+def _roles(state: RunState) -> tuple[str, ...]:
+    return tuple(dict.fromkeys([*acting_roles(state.registered), *acting_roles(state.plan)]))
 
 
 def _imported_stages(state: RunState) -> set[str]:

@@ -29,7 +29,7 @@ def check_drill(spec: Path, plan: Plan, state: RunState | None) -> bool:
     drilled = _drilled_plan(spec)
     if state is not None and _journaled_drill_holds(state):
         return False
-    if drilled == plan_hash(plan):
+    if drilled and drilled == plan_hash(plan):
         return True
     if "required" not in (plan.study.drill, state and state.registered.study.drill):
         return False

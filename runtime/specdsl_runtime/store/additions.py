@@ -26,9 +26,10 @@ def with_later_columns(record: RunRecord, name: str, columns: list[SqlColumn]) -
     if table is None:
         return columns
     taken, added = {column.name.lower() for column in columns}, []
+    rows = _rows(record, table)
     for column, unit in later_columns(record.plan, table).items():
         if column.lower() not in taken:
-            cells = [row.get(column) for row in _rows(record, table)]
+            cells = [row.get(column) for row in rows]
             added.append(
                 _count(column, cells) if unit == "number" else SqlColumn(column, _TYPES[unit], cells)
             )

@@ -15,6 +15,8 @@ from specdsl.limits import MIB
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
+Statement = tuple[str, dict[str, Any]]  # with its parameters
+
 _ENCODER = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"))
 _ROWS_AT_ONCE = 1_000
 _LARGEST_BIGINT = 2**63 - 1
@@ -41,6 +43,11 @@ def inferred(name: str, given: Iterable[Any]) -> SqlColumn:
 
 
 def load(connection: "DuckDBPyConnection", table: str, columns: Sequence[SqlColumn], scratch: Path) -> None:
+    connection.execute(*staged(table, columns, scratch))
+
+
+def staged(table: str, columns: Sequence[SqlColumn], scratch: Path) -> Statement:
+    """Writes the rows to a file in `scratch`, and gives the statement that makes a table of them."""
     file = scratch / f"{table}.jsonl"
     longest = _write(file, columns)
     read_as = {f"{place:x}": _READ_AS.get(column.type, column.type) for place, column in enumerate(columns)}
@@ -48,12 +55,11 @@ def load(connection: "DuckDBPyConnection", table: str, columns: Sequence[SqlColu
         f"{_converted(quoted(key), column.type)} AS {quoted(name)}"
         for key, column, name in zip(read_as, columns, _distinct_names(columns), strict=True)
     )
-    connection.execute(
+    return (
         f"CREATE TABLE {quoted(table)} AS SELECT {selected} "
         "FROM read_json($file, format = 'newline_delimited', columns = $types, maximum_object_size = $size)",
         {"file": _unglobbed(file), "types": read_as, "size": max(MIB, 4 * longest + 1)},
     )
-    file.unlink()
 
 
 _READ_AS = {"TIMESTAMP": "DOUBLE"}

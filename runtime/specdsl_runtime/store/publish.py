@@ -32,11 +32,13 @@ def publish(run: Run) -> RunRecord:
     run.writer.sync()
     record, folder = analysed(run, keep=True), run.folder.path
     run.writer.sync()
+    if run.state.closing:  # first, since the documents leave memory taken that DuckDB cannot use
+        with writing():
+            _build(record, run.folder.database)
     documents = render_documents(record)
     hashes = {name: hashlib.sha256(data).hexdigest() for name, data in documents.items()}
     with writing():
         if run.state.closing:
-            _build(record, run.folder.database)
             # Until the close, a look may add to the journal without touching the documents.
             hashes["journal.jsonl"] = file_hash(run.folder.journal)
         for stale in _plots_listed(folder / MANIFEST) - documents.keys():

@@ -6,13 +6,15 @@ from functools import partial
 
 from specdsl.analysis.data import RunData
 from specdsl.analysis.run_record import CallRecord, CapUse, Exchange, RunRecord, Spend, Version
-from specdsl_runtime.control.episode_state import EpisodeState
+from specdsl_runtime.control.compact_rows import ListView
+from specdsl_runtime.control.episode_state import CallState, EpisodeState
 from specdsl_runtime.control.later_columns import CALL_VALUES
 from specdsl_runtime.control.ledger import NANO
 from specdsl_runtime.control.looks import aborted_on_outcomes, looks_by_guards
 from specdsl_runtime.control.rows import call_columns
 from specdsl_runtime.control.state import RunState
 from specdsl_runtime.formats.translation import readable_messages, readable_options
+from specdsl_runtime.memory import LARGE
 from specdsl_runtime.meter.requests import expand
 from specdsl_runtime.run import Run
 
@@ -47,11 +49,14 @@ def cap_uses(state: RunState) -> Iterator[CapUse]:
                     )
 
 
-def _calls(state: RunState) -> Iterator[CallRecord]:
+def _calls(state: RunState) -> Sequence[CallRecord]:
     later = frozenset(CALL_VALUES)
-    used = {call.id for progress in state.known.values() for call in progress.used}
-    for call in state.calls.values():
-        yield CallRecord(
+    unused = {
+        call.id for p in state.known.values() if p.used is not p.calls for call in {*p.calls} - {*p.used}
+    }
+
+    def record(call: CallState) -> CallRecord:
+        return CallRecord(
             id=call.id,
             episode=None if call.purpose == "ping" else call.progress.episode.id,
             attempt=call.attempt if call.purpose == "episode" else None,
@@ -60,7 +65,7 @@ def _calls(state: RunState) -> Iterator[CallRecord]:
             state=call.state,
             time=call.time,
             reserved=call.reserved.cost / NANO,
-            used=call.id in used,
+            used=call.id not in unused,
             columns=call_columns(call, later),
             error=call.error,
             steps_before=call.steps_before,
@@ -69,6 +74,9 @@ def _calls(state: RunState) -> Iterator[CallRecord]:
             blocked=call.blocked,
             unsettled=call.charged.cost / NANO if call.state == "unsettled" else 0.0,
         )
+
+    calls = ListView(list(state.calls.values()), record)
+    return calls if len(calls) > LARGE else list(calls)
 
 
 def transcript(run: Run, episode: str) -> Sequence[Exchange]:
@@ -112,7 +120,7 @@ def record_of(run: Run, registered: Version, amended: Version | None, data: RunD
         attempts=[
             attempt for p in state.known.values() for attempt in p.history if attempt.status != "not_run"
         ],
-        calls=list(_calls(state)),
+        calls=_calls(state),
         looks_by_guards=looks_by_guards(state),
         aborted_on_outcomes=aborted_on_outcomes(state),
         transcript=partial(transcript, run),

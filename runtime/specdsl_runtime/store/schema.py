@@ -153,7 +153,7 @@ def _attempts(record: RunRecord) -> list[SqlColumn]:
 
 
 def _calls(record: RunRecord) -> list[SqlColumn]:
-    calls = record.calls
+    calls = list(record.calls)
     types = {
         "attempt": "BIGINT",
         "purpose": "VARCHAR",

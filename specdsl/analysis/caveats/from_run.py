@@ -46,9 +46,9 @@ def stopped_on_data(subject: DecidedRule) -> Iterator[GroupCaveat]:
 
 def model_changed(subject: DecidedRule) -> Iterator[GroupCaveat]:
     """One configured model is a name at an address, whichever roles and arms use it."""
-    calls = [(place, call) for place, call in subject.run.calls() if call.columns["model"]]
-    if len({call.columns["model"] for _, call in calls}) < 2:
+    if len({call.columns["model"] for _, call in subject.run.calls()} - {None, ""}) < 2:
         return
+    calls = ((place, call) for place, call in subject.run.calls() if call.columns["model"])
     design, episodes = subject.version.plan.design, subject.dataset.episodes
     settings: dict[object, dict[str, dict[str, object]]] = {}
     varies_by_task = '"task' in str(design.models) or "'task" in str(design.models)

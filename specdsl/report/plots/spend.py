@@ -5,7 +5,6 @@ Every paid run has this plot, so it is written as SVG directly: importing matplo
 
 import math
 from collections.abc import Iterator, Sequence
-from itertools import accumulate
 
 from specdsl.analysis.run_record import RunRecord
 from specdsl.report.formatting import money, short_number
@@ -59,16 +58,16 @@ def spend_plot(record: RunRecord) -> bytes | None:
 
 def _running_totals(record: RunRecord) -> tuple[list[float], list[float], list[float]]:
     """At evenly spaced calls: the time, what was settled, and what was charged in all."""
-    calls = sorted(record.calls, key=lambda call: (call.time, call.id))
-    seconds = [0.0, *(max(0.0, call.time - record.started) for call in calls)]
-    settled = list(accumulate((float(call.columns.get("cost") or 0) for call in calls), initial=0.0))
-    lost = list(accumulate((call.unsettled for call in calls), initial=0.0))
-    shown = sorted({round(step * len(calls) / _MOST_STEPS) for step in range(_MOST_STEPS + 1)})
-    return (
-        [seconds[at] for at in shown],
-        [min(settled[at], _LARGEST) for at in shown],
-        [min(settled[at] + lost[at], _LARGEST) for at in shown],
-    )
+    count = len(record.calls)
+    shown = {round(step * count / _MOST_STEPS) for step in range(_MOST_STEPS + 1)}
+    seconds, settled, charged, cost, lost = [0.0], [0.0], [0.0], 0.0, 0.0
+    for number, call in enumerate(record.calls, 1):
+        cost, lost = cost + float(call.columns.get("cost") or 0), lost + call.unsettled
+        if number in shown:
+            seconds.append(max(seconds[-1], call.time - record.started))
+            settled.append(min(cost, _LARGEST))
+            charged.append(min(cost + lost, _LARGEST))
+    return seconds, settled, charged
 
 
 def _axes(end: float, top: float, title: str) -> Iterator[str]:
@@ -87,7 +86,7 @@ def _axes(end: float, top: float, title: str) -> Iterator[str]:
 def _ticks(limit: float, most: int) -> list[float]:
     """Round numbers from 0 to the limit, at most `most` steps apart."""
     power = math.floor(math.log10(limit / most))
-    lead = next(lead for lead in (1, 2, 5, 10) if lead * 10.0**power * most >= limit)
+    lead = next((lead for lead in (1, 2, 5) if lead * 10.0**power * most >= limit), 10)
     return [tick for count in range(most + 1) if (tick := float(f"{count * lead}e{power}")) <= limit]
 
 

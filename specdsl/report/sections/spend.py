@@ -4,7 +4,8 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 
-from specdsl.analysis.run_record import CallRecord, RunRecord
+from specdsl.analysis.data import Row
+from specdsl.analysis.run_record import RunRecord
 from specdsl.report import formatting
 from specdsl.report.formatting import counted, money, number
 from specdsl.report.parts import Code, Figure, Heading, Line, Paragraph, Part, grid, joined
@@ -46,22 +47,22 @@ def _usage(record: RunRecord) -> Part:
     episodes = [row.episode for row in record.data.episodes] if record.registered.results else []
     scopes = {one.id: f"{one.stage} / {one.arm}" if staged else one.arm for one in episodes}
     order = {scope: place for place, scope in enumerate(dict.fromkeys(scopes.values()))}
-    groups: dict[tuple[str, str], list[CallRecord]] = defaultdict(list)
+    groups: dict[tuple[str, str], list[Row]] = defaultdict(list)
     for call in record.calls:
         if call.state == "settled" and not call.bought_under:
             own = scopes.get(call.episode or "") if call.purpose == "episode" else None
-            groups[own or f"({call.purpose}s)", call.role].append(call)
+            groups[own or f"({call.purpose}s)", call.role].append(call.columns)
     keys = sorted(groups, key=lambda key: (order.get(key[0], len(order)), key))
     columns = ["For", "Role", "Cost", "Calls", "Input tokens", "Of those, cached", "Output tokens"]
     rows = [[*key, *_usage_figures(groups[key])] for key in keys]
     return grid([*columns, "Model returned"], rows)
 
 
-def _usage_figures(calls: Sequence[CallRecord]) -> list[Line]:
-    models = sorted({formatting.key(call.columns.get("model")) for call in calls})
+def _usage_figures(calls: Sequence[Row]) -> list[Line]:
+    models = sorted({formatting.key(call.get("model")) for call in calls})
     tokens = (number(_total(calls, column)) for column in _TOKEN_COLUMNS)
     return [money(_total(calls, "cost")), number(len(calls)), *tokens, joined(map(Code, models))]
 
 
-def _total(calls: Sequence[CallRecord], column: str) -> float:
-    return math.fsum(float(call.columns.get(column) or 0) for call in calls)
+def _total(calls: Sequence[Row], column: str) -> float:
+    return math.fsum(float(call.get(column) or 0) for call in calls)

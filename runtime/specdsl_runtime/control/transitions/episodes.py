@@ -66,7 +66,8 @@ def leave(state: RunState, progress: EpisodeState, status: str, error: str | Non
     progress.history += (
         AttemptRecord(progress.episode.id, progress.attempt, status, progress.began, duration, error),
     )
-    progress.seconds = progress.seconds_at(state.time)
+    seconds = progress.seconds_at(state.time)
+    progress.seconds = duration if seconds == duration else seconds  # one float for both
     progress.began = state.time
     state.changed.append(progress)
 
