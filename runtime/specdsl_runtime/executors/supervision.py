@@ -16,6 +16,37 @@ _FINISH_SECONDS = 0.5  # for work that has its last reply
 _CLEANUP_SECONDS = 3.0  # for work that was refused a call, or cancelled
 
 
+class _StopListener:
+    """Hears the owner's requests to stop. It uses callbacks, which cost an attempt less than a task."""
+
+    def __init__(self, caller: Caller, meter: MeterClient) -> None:
+        self._caller, self._meter = caller, meter
+        self._drain_over: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._listen()
+
+    def _listen(self) -> None:
+        request = asyncio.ensure_future(self._meter.next_ending())
+        request.add_done_callback(self._hear)
+        self._pending: asyncio.Future[Ending] | asyncio.TimerHandle = request
+
+    def _hear(self, request: asyncio.Future[Ending]) -> None:
+        if request.cancelled() or self._drain_over.done():
+            return
+        self._caller.stop()
+        if request.result().patient:
+            self._listen()
+        else:
+            self._pending = request.get_loop().call_later(_DRAIN_SECONDS, self._drain_over.set_result, None)
+
+    async def drain_calls(self) -> None:
+        while self._caller.calls and not self._drain_over.done():
+            await asyncio.wait([*self._caller.calls, self._drain_over], return_when=asyncio.FIRST_COMPLETED)
+
+    def cancel(self) -> None:
+        self._pending.cancel()
+        self._drain_over.cancel()
+
+
 async def supervise(
     work: Coroutine[Any, Any, T], caller: Caller, meter: MeterClient
 ) -> tuple[T | BaseException, Ending | None]:
@@ -24,47 +55,23 @@ async def supervise(
     A stop first refuses new calls, then waits for those in flight, and cancels the work only after that, so
     every reply that was paid for reaches the journal.
     """
-    loop = asyncio.get_running_loop()
-    drain_timed_out = loop.create_future()
-    listener: asyncio.Future[Ending] | asyncio.TimerHandle = drain_timed_out
-
-    def listen() -> None:
-        """With a callback, since a task for each attempt would cost more than its few requests to stop."""
-        nonlocal listener
-        listener = asyncio.ensure_future(meter.next_ending())
-        listener.add_done_callback(heard)
-
-    def heard(request: asyncio.Future[Ending]) -> None:
-        nonlocal listener
-        if request.cancelled() or drain_timed_out.done():
-            return
-        caller.stop()
-        if request.result().patient:
-            listen()
-        else:
-            listener = loop.call_later(_DRAIN_SECONDS, drain_timed_out.set_result, None)
-
-    async def drain_calls() -> None:
-        while caller.calls and not drain_timed_out.done():
-            await asyncio.wait([*caller.calls, drain_timed_out], return_when=asyncio.FIRST_COMPLETED)
-
-    task = loop.create_task(_caught(work))
-    listen()
+    task = asyncio.get_running_loop().create_task(_caught(work))
+    listener = _StopListener(caller, meter)
     task.add_done_callback(lambda _: caller.stop())
     try:
         await caller.stopped.wait()
         if not task.done():
-            await drain_calls()
+            await listener.drain_calls()
             await asyncio.wait([task], timeout=_CLEANUP_SECONDS if caller.refusal else _FINISH_SECONDS)
         if not task.done():
             caller.refuse(INTERRUPTED)
             task.cancel()
             await asyncio.wait([task], timeout=_CLEANUP_SECONDS)
         refusal = caller.refusal
-        await drain_calls()
+        await listener.drain_calls()
         return (task.result() if task.done() and not task.cancelled() else asyncio.CancelledError()), refusal
     finally:
-        for unfinished in (task, listener, drain_timed_out, *caller.calls):
+        for unfinished in (task, listener, *caller.calls):
             unfinished.cancel()
 
 
