@@ -5,14 +5,23 @@ from benchmarks.measuring import at_most, duration, faster, measure, memory, pro
 _LOOP_PICKS = 5_000_000  # the loop's time is linear in its draws, so a long one is cut short and scaled
 
 
+def _resample(way, clusters, draws):
+    return measure(*program("resample"), way, str(clusters), str(draws))
+
+
 def compare(_folder, quick):
     draws = 1000 if quick else 10_000
     for clusters in (96,) if quick else (96, 10_000):
         looped = min(draws, _LOOP_PICKS // clusters)
-        ours, scipy, loop = (
-            measure(*program("resample"), way, str(clusters), str(count))
-            for way, count in (("specdsl", draws), ("scipy", draws), ("loop", looped))
-        )
+        loop = _resample("loop", clusters, looped)
+        # In turn, since a shared machine's speed drifts by more than these two differ.
+        rounds = [
+            [_resample(way, clusters, draws) for way in ("specdsl", "scipy")]
+            for _ in range(1 if quick else 3)
+        ]
+        ours, scipy = sorted(rounds, key=lambda both: both[0].json["seconds"] / both[1].json["seconds"])[
+            len(rounds) // 2
+        ]
         work, seconds = f"ratio of sums, {draws:,} draws, {clusters:,} clusters", ours.json["seconds"]
         name = "plain loop" if looped == draws else f"plain loop, scaled from {looped:,} draws"
         theirs = scipy.json["seconds"]

@@ -24,7 +24,8 @@ from specdsl.plan.analysis import Interval
 from specdsl.plan.expressions import Aggregate, Expr, Key, children, walk
 
 _CHUNK = 100_000  # copied rows in memory at once
-_WEIGHTS = 50_000  # and weights: few enough to stay in cache, and for BLAS to start no threads
+_WEIGHTS = 80_000  # and weights: few enough to stay in cache, and for BLAS to start no threads
+_COUNTED_TOGETHER = 2000  # clusters; with more, counting draw by draw stays in cache
 _CACHED = 2_000_000  # the most weights that are kept for the next estimate or simulation
 
 
@@ -197,14 +198,20 @@ def _weights(seed: int, strata: tuple[int, ...], draws: int) -> Iterable[Floats]
     """How often each draw picks each cluster, in chunks of draws."""
     small = draws * sum(strata) <= _CACHED
     counts = (_cached_counts if small else _draw_counts)(seed, strata, draws)
-    return (chunk.astype(np.float64) for chunk in counts)
+    return (chunk.astype(np.float64, copy=False) for chunk in counts)
 
 
-def _draw_counts(seed: int, strata: tuple[int, ...], draws: int) -> Iterator[Ints]:
+def _draw_counts(seed: int, strata: tuple[int, ...], draws: int) -> Iterator[Ints | Floats]:
     count = sum(strata)
     for drawn in cluster_draws(seed, strata, draws, max(1, _WEIGHTS // count)):
-        drawn += np.arange(0, drawn.size, count)[:, None]
-        yield np.bincount(drawn.ravel(), minlength=drawn.size).reshape(drawn.shape)
+        if count > _COUNTED_TOGETHER:
+            counts = np.empty(drawn.shape)
+            for place, draw in enumerate(drawn):
+                counts[place] = np.bincount(draw, minlength=count)
+            yield counts
+        else:
+            drawn += np.arange(0, drawn.size, count)[:, None]
+            yield np.bincount(drawn.ravel(), minlength=drawn.size).reshape(drawn.shape)
 
 
 @lru_cache(maxsize=3)

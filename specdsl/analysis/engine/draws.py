@@ -6,8 +6,9 @@ while that is n or more. numpy's twister gives the same words from the same stat
 
 import random
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -31,7 +32,11 @@ def _blocks(seed: int, expected: int) -> Iterator[Words]:
     generator = np.random.Generator(twister)
 
     def make(size: int) -> Words:
-        return generator.integers(2**32, size=size, dtype=np.uint32)
+        # Two at a time is quicker. The earlier of each two is its high half.
+        twos = generator.integers(2**64, size=(size + 1) // 2, dtype=np.uint64)
+        swapped = twos >> np.uint64(32)
+        swapped |= np.left_shift(twos, np.uint64(32), out=twos)
+        return swapped.astype("<u8", copy=False).view("<u4")
 
     if expected > 2 * _BLOCK:
         size = min(_BLOCK, expected // 20)
@@ -76,9 +81,6 @@ class _Stream:
     def _places(words: Words, sizes: Sequence[int], draws: int) -> Ints | None:
         """Which words each draw keeps; None if the words run out."""
         accepted = {n: np.flatnonzero(words < np.uint32(n << _shift(n))) for n in set(sizes)}
-        if len(accepted) == 1:
-            kept, wanted = accepted[sizes[0]], draws * sum(sizes)
-            return kept[:wanted].reshape(draws, -1) if len(kept) >= wanted else None
         runs, position = [], 0
         for n in [*sizes] * draws:
             start = int(accepted[n].searchsorted(position))
@@ -93,10 +95,31 @@ def _shift(n: int) -> int:
     return 32 - n.bit_length()
 
 
+def _below(n: int, blocks: Iterator[Words], counts: Iterable[int]) -> Iterator[Ints]:
+    """So many values at a time. With one `n` for all, a block's rejected words can be dropped at once."""
+    kept: Words = np.zeros(0, dtype=np.uint32)
+    for count in counts:
+        values, filled = np.empty(count, dtype=np.intp), 0
+        while filled < count:
+            if not len(kept):
+                words = next(blocks)
+                kept = words.take(np.flatnonzero(words < np.uint32(n << _shift(n))), mode="wrap")
+                kept >>= np.uint32(_shift(n))
+            part, kept = kept[: count - filled], kept[count - filled :]
+            values[filled : filled + len(part)] = part
+            filled += len(part)
+        yield values
+
+
 def cluster_draws(seed: int, strata: Sequence[int], draws: int, chunk: int) -> Iterator[Ints]:
     """Up to `chunk` draws at a time, one in each row. Clusters are numbered stratum after stratum."""
-    stream = _Stream(_blocks(seed, _words_for(strata, draws)))
+    blocks, width = _blocks(seed, _words_for(strata, draws)), sum(strata)
+    rows = [min(chunk, draws - done) for done in range(0, draws, chunk)]
+    if len(set(strata)) == 1:
+        parts = _below(strata[0], blocks, (count * width for count in rows))
+    else:
+        parts = map(partial(_Stream(blocks).take, strata), rows)
     offsets = np.repeat(np.cumsum(strata) - strata, strata)
-    for done in range(0, draws, chunk):
-        drawn = stream.take(strata, min(chunk, draws - done))
+    for part in parts:
+        drawn = part.reshape(-1, width)
         yield drawn + offsets if len(strata) > 1 else drawn
