@@ -110,7 +110,7 @@ def _output_tokens(model: ModelSetup, sent: Json, listed: ListedModel) -> int:
         raise Unbounded("`n` must be a whole number, 1 or more")
     if model.reserve_tokens is not None:
         return model.reserve_tokens * int(max(choices, default=1))
-    longest = max(filter(_is_count, map(sent.get, OUTPUT_LIMITS)), default=model.max_tokens)
+    longest = max(filter(_is_count, map(sent.get, sent.keys() & OUTPUT_LIMITS)), default=model.max_tokens)
     if any(isinstance(value, dict) and value.keys() & OUTPUT_LIMITS for value in sent.values()):
         longest = max(longest, model.max_tokens)  # a server may prefer a nested limit, clamped to this
     if listed.reasoning_tokens and _may_reason(sent):
@@ -139,9 +139,9 @@ def _kinds_asked_for(sent: Json) -> set[str]:
 def _allowance(model: ModelSetup, sent: Json) -> int:
     if model.name == SCRIPTED:
         return _TURN_TOKENS
-    instructed = any(map(sent.get, _INSTRUCTED))
-    built_in = contents.provider_defined_tools(sent)
-    return _TEMPLATE_TOKENS + instructed * _TOOL_USE_TOKENS + built_in * _BUILT_IN_TOOL_TOKENS
+    if not any(map(sent.get, _INSTRUCTED)):
+        return _TEMPLATE_TOKENS
+    return _TEMPLATE_TOKENS + _TOOL_USE_TOKENS + contents.provider_defined_tools(sent) * _BUILT_IN_TOOL_TOKENS
 
 
 def _is_count(value: object) -> TypeGuard[int]:

@@ -92,6 +92,8 @@ def names_stored_input(body: Json) -> bool:
 
 def hosted_tools(body: Json) -> dict[str, tuple[str, int]]:
     """Each tool that the provider runs itself, with the name of its fee and the most times it can run."""
+    if "tools" not in body and body.keys().isdisjoint(_HOSTED_FIELDS):
+        return {}
     most = _count(body.get("max_tool_calls")) or _HOSTED_TOOL_USES
     given = (name for name in _HOSTED_FIELDS if body.get(name) not in (None, False, []))
     found = {name: (_HOSTED_FIELDS[name], most) for name in given}

@@ -50,7 +50,7 @@ async def count_tokens(
 
 
 def wants_stream(body: Mapping[str, Any]) -> bool:
-    return any(type(limit) is int and limit > LARGE_OUTPUT for limit in map(body.get, OUTPUT_LIMITS))
+    return any(type(body[name]) is int and body[name] > LARGE_OUTPUT for name in body.keys() & OUTPUT_LIMITS)
 
 
 def as_stream(wire: WireFormat, body: Json) -> Json:
@@ -103,7 +103,7 @@ def read_reply(
     stop_reason = "completed" if wire is embeddings else stop_reason
     parameters = outcomes.parameters_of(body)
     sent = Sent(reply, parameters, stop_reason, received.first_token, headers=received.headers)
-    return outcomes.with_unstated_endings(sent, answer, body)
+    return sent if stop_reason and len(choices) == 1 else outcomes.with_unstated_endings(sent, answer, body)
 
 
 def _finished(choice: Json, wire: WireFormat) -> Json:

@@ -31,11 +31,10 @@ _SHORTEST_KEY = 8
 
 def stop_reasons(answer: Mapping[str, Any]) -> list[str]:
     """The provider's own words for why its reply ended, in any format that we know."""
-    found: list[object] = [
-        *(choice.get("finish_reason") for choice in objects_in(answer.get("choices"))),
-        *(candidate.get("finishReason") for candidate in objects_in(answer.get("candidates"))),
-        *map(answer.get, ("stop_reason", "stopReason", "finish_reason", "done_reason")),
-    ]
+    found: list[object] = [choice.get("finish_reason") for choice in objects_in(answer.get("choices"))]
+    if "candidates" in answer:
+        found += [candidate.get("finishReason") for candidate in objects_in(answer["candidates"])]
+    found += map(answer.get, ("stop_reason", "stopReason", "finish_reason", "done_reason"))
     if isinstance(answer.get("output"), list):
         found.append(object_or_empty(answer.get("incomplete_details")).get("reason") or answer.get("status"))
     return [str(reason)[:80] for reason in found if reason]
@@ -43,7 +42,8 @@ def stop_reasons(answer: Mapping[str, Any]) -> list[str]:
 
 def stop_reason(answer: Mapping[str, Any]) -> str | None:
     """Of several choices, a truncated one speaks for the call."""
-    reasons = sorted(stop_reasons(answer), key=lambda reason: finish_reason(reason) != "length")
+    if len(reasons := stop_reasons(answer)) > 1:
+        reasons.sort(key=lambda reason: finish_reason(reason) != "length")
     return reasons[0] if reasons else object_or_empty(answer.get("promptFeedback")).get("blockReason")
 
 
