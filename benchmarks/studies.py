@@ -26,7 +26,7 @@ async def run(episode):
 def write_study(folder, episodes, code=ONE_CALL, *, model=SCRIPTED, says="ok", concurrency=CONCURRENCY):
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "episode.py").write_text(code)
-    (folder / "model.py").write_text(f"def reply(messages):\n    return {says!r}\n")
+    (folder / "model.py").write_text(f"async def reply(messages):\n    return {says!r}\n")
     spec = folder / "study.prereg"
     spec.write_text(_SPEC.format(tasks=episodes // 2, model=model, concurrency=concurrency))
     return spec

@@ -141,9 +141,9 @@ class Run:
 
     def record(self, record: Record) -> int:
         """Append one record, and give its number."""
-        if self.writer.failure:
-            raise self.writer.failure
-        now = max(self.clock.now(), self.state.time)
+        if (writer := self.writer).failure:
+            raise writer.failure
+        now = self.clock.now()
         if (seconds := self.take_suspension()) and self.state.live:
             self.record(ProcessSuspended(round(seconds * self.clock.speed, 3)))
         text = encode_record(record, self.chain.links(max(now, self.state.time)))
@@ -158,7 +158,7 @@ class Run:
         written = decode_record(line)
         self.chain.extend(written, line)
         self._apply(written)
-        self.writer.write(line)
+        writer.write(line)
         return written.n
 
     def fetch(self, number: int) -> TextStored | None:

@@ -3,7 +3,6 @@
 import json
 import operator
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import cache, reduce
 from typing import Annotated, Any, Literal, NoReturn, get_args, get_origin, get_type_hints
 
@@ -75,10 +74,12 @@ def encode_json(value: Any) -> str:
 def encode_record(record: Record, links: dict[str, Any]) -> str:
     """A record's line, without its line feed. `links` holds the chain's fields."""
     if links and record.n < 0 and not isinstance(record, Event):
-        with suppress(TypeError, ValueError, OverflowError):
+        try:
             text = (_QUICK_ENCODER.encode(links)[:-1] + b"," + _QUICK_ENCODER.encode(record)[1:]).decode()
             if text.isascii() and "null" not in text and "\x7f" not in text:  # msgspec writes NaN as null
                 return text
+        except (TypeError, ValueError, OverflowError):
+            pass
     return _ENCODER.encode({**links, "type": record.__struct_config__.tag, **_written_fields(record)})
 
 

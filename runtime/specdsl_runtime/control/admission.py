@@ -16,6 +16,8 @@ class CallQueue:
         self._new: list[Waiter] = []
 
     def add(self, waiter: Waiter) -> None:
+        if not self.waiting:
+            self._new.clear()
         insort(self.waiting, waiter, key=lambda other: other.progress.rank)
         self._new.append(waiter)
 

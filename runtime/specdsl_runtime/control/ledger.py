@@ -26,6 +26,8 @@ class Amount(NamedTuple):
         return Amount(self.cost - other.cost, self.tokens - other.tokens, self.calls - other.calls)
 
     def at_least(self, other: Amount) -> Amount:
+        if self.cost >= other.cost and self.tokens >= other.tokens and self.calls >= other.calls:
+            return self
         return Amount(*map(max, self, other))
 
     def times(self, count: int) -> Amount:

@@ -100,7 +100,7 @@ class Machine:
     def _call(self) -> Decision | None:
         state = self.state
         if not self._calls.waiting:
-            return self._stop_clock()
+            return None
         self._pairs.forget()
         first_calls = FirstCalls(state.billing, state.in_flight)
         decision = self._calls.next(
@@ -136,7 +136,9 @@ class Machine:
 
     def _time_cap(self) -> CapReached | HaltRequested | None:
         for account in self.state.accounts.values():
-            if not account.stopped_by and account.out_of_time(account.seconds) and self._has_work(account):
+            if account.budget.time is None or account.stopped_by:
+                continue
+            if account.out_of_time(account.seconds) and self._has_work(account):
                 reached = CapReached(account.name, "time")
                 if not (pause := pause_instead(self.state, reached)):
                     return reached

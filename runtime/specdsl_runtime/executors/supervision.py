@@ -40,7 +40,8 @@ class _StopListener:
 
     async def drain_calls(self) -> None:
         while self._caller.calls and not self._drain_over.done():
-            await asyncio.wait([*self._caller.calls, self._drain_over], return_when=asyncio.FIRST_COMPLETED)
+            either: list[asyncio.Future[Any]] = [*self._caller.calls, self._drain_over]
+            await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
 
     def cancel(self) -> None:
         self._pending.cancel()
@@ -71,7 +72,8 @@ async def supervise(
         await listener.drain_calls()
         return (task.result() if task.done() and not task.cancelled() else asyncio.CancelledError()), refusal
     finally:
-        for unfinished in (task, listener, *caller.calls):
+        listener.cancel()
+        for unfinished in (task, *caller.calls):
             unfinished.cancel()
 
 

@@ -101,6 +101,8 @@ def _fitting(column: SqlColumn) -> Iterable[Any]:
 
 
 def _number(cell: Any) -> float | None:
+    if type(cell) is int:
+        return cell
     if isinstance(cell, float):
         return cell if math.isfinite(cell) else None
     return int(cell) if isinstance(cell, int) else None

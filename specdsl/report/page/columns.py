@@ -25,7 +25,8 @@ class ListColumn:
 
     def encoded(self, texts: TextTable, room: int) -> dict[str, Any]:
         """Its distinct `values`, and each row's place among them, or -1. A text is its index in `texts`."""
-        distinct = dict.fromkeys((type(cell) is bool, cell) for cell in self.cells if _is_known(cell))
+        entries = [(type(cell) is bool, cell) for cell in self.cells]
+        distinct = [entry for entry in dict.fromkeys(entries) if _is_known(entry[1])]
         kind = _kind([cell for _, cell in distinct], texts)
         places: dict[Any, int] = {}
         codes = {}
@@ -39,7 +40,7 @@ class ListColumn:
             "type": self.unit if kind == "number" and self.unit in ("money", "duration") else kind,
             "shown": self.shown,
             "values": list(places),
-            "codes": [codes.get((type(cell) is bool, cell), -1) for cell in self.cells],
+            "codes": [codes.get(entry, -1) for entry in entries],
         }
 
 
