@@ -18,15 +18,16 @@ HASHES = {
     for folder in STORED
     for name, kept in json.loads((folder / "hashes.json").read_text()).items()
 }
+CLOSED = sorted(Path(__file__).parent.glob("v*/closed/*.prereg"))
 ARCHIVES = sorted(Path(__file__).parent.glob("v*/archives/*"))
 # `verify` compares documents word for word when the version is the same, so new wording needs a new version.
 # Only a development version may change its wording.
-WORDING = {"0.1.0": "5d835e4690ced713"}
+WORDING = {"0.1.0": "5d835e4690ced713", "0.2.0": "773866acded45605"}
 
 
 @pytest.fixture(params=STORED, ids=lambda path: path.name)
 def spec(request, tmp_path):
-    others = shutil.ignore_patterns("archives", "paused", "specs")
+    others = shutil.ignore_patterns("archives", "closed", "paused", "specs")
     return shutil.copytree(request.param, tmp_path / "study", ignore=others) / "study.prereg"
 
 
@@ -42,6 +43,11 @@ def test_a_stored_run_verifies_and_its_spec_keeps_its_hash(cli, spec):
     written = json.loads(spec.with_suffix(".plan.json").read_text())
     assert cli.ok("compile", spec, "--check", "--json").json["plan_hash"] == written["plan_hash"]
     cli.ok("verify", spec)
+
+
+@pytest.mark.parametrize("stored", CLOSED, ids=lambda path: f"{path.parts[-3]}-{path.stem}")
+def test_a_closed_run_of_each_later_construct_verifies(cli, tmp_path, stored):
+    cli.ok("verify", shutil.copytree(stored.parent, tmp_path / "study") / stored.name)
 
 
 @pytest.mark.parametrize("path", HASHES, ids=lambda path: f"{path.parts[-4]}-{path.parent.name}-{path.stem}")

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from specdsl.records.base import FORMAT_VERSION
 from tests.support.conversation import reply, turn_of
 from tests.support.provider import WIRES, Provider
 from tests.support.study import counts, journal, run_folder
@@ -32,14 +33,19 @@ def pointed_at(provider):
 
 
 def test_each_kind_of_paused_run_is_kept():
-    assert {path.stem for path in PAUSED} >= {"prompt", "python", "command_openai", "command_anthropic"}
+    kinds = ("prompt", "python", "command_openai", "command_anthropic")
+    due = {(f"v{version}", kind) for version in range(1, FORMAT_VERSION + 1) for kind in kinds}
+    assert {(path.parts[-3], path.stem) for path in PAUSED} >= due
 
 
 @pytest.mark.parametrize("stored", PAUSED, ids=lambda path: f"{path.parts[-3]}-{path.stem}")
 def test_a_paused_run_resumes_on_its_recorded_replies(cli, tmp_path, stored):
     spec = shutil.copytree(stored.parent, tmp_path / "study") / stored.name
     before = (run_folder(spec) / "journal.jsonl").read_bytes()
-    recorded = [record["call"] for record in journal(spec, "settle")]
+    ended = {record["episode"] for record in journal(spec, "end") if record["status"] == "finished"}
+    unfinished = {record["n"] for record in journal(spec, "reserve") if record["episode"] not in ended}
+    recorded = [record["call"] for record in journal(spec, "settle") if record["call"] in unfinished]
+    assert recorded
 
     with Provider(reply) as provider:
         result = cli.ok("execute", spec, "--json", env=pointed_at(provider))

@@ -1,0 +1,2 @@
+def share(rows):
+    return rows["passed"].mean()
