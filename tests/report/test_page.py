@@ -298,7 +298,8 @@ def test_every_outcome_is_on_the_first_screen_however_many_claims(tmp_path, visi
 def test_an_episode_that_never_ran_does_not_read_as_a_wrong_answer(tmp_path, visit):
     spec = STUDY + "let right = default(passed, false)\nclaim some { require any = mean(right) > 0 }"
     page = visit(make_record(tmp_path, spec, measure=stopped, status="stopped"), "#episodes?right=false")
-    assert page.inner_text("#position").endswith("of which 2 do not count")
-    for address in ("#episodes?status=not_run", "#pairs?pair=lost+partner"):
-        go(page, address)
-        assert page.locator("#listing").get_by_text("(false)").count() == 2
+    assert page.inner_text("#position") == "29 of 80 episodes"
+    go(page, "#episodes?status=not_run")
+    assert listed(page) == 2
+    rows = page.locator("#listing tbody tr").all_inner_texts()
+    assert [row.split()[1:3] for row in rows] == [["\u2013", "\u2013"]] * 2
