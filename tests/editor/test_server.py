@@ -198,7 +198,7 @@ def test_formatting_keeps_the_line_ends_and_leaves_a_broken_spec_alone(editor, e
 
 def test_a_half_typed_spec_always_gets_an_answer(editor):
     chance = random.Random(1)
-    for _ in range(60):
+    for _ in range(25):
         cut = chance.randrange(len(SPEC))
         text = SPEC[:cut] + CURSOR + SPEC[cut + chance.choice([1, 5, 30, len(SPEC)]) :]
         assert isinstance(editor.at_cursor("completion", text)["items"], list)

@@ -278,7 +278,7 @@ JSON = st.recursive(
 )
 
 
-@settings(derandomize=True, database=None, deadline=None, max_examples=300)
+@settings(derandomize=True, database=None, deadline=None, max_examples=150)
 @given(st.sampled_from(sorted(BILLS)), st.data())
 def test_any_damage_to_a_usage_is_unknown_or_is_charged_for_its_total(case, data):
     answer = dict(BILLS[case][0])

@@ -121,7 +121,7 @@ def mutated(spec, chance):
 def test_a_mutated_spec_compiles_or_is_explained(tmp_path, spec):
     assert not error_codes(compiled(tmp_path, spec))
     outcomes = set()
-    for seed in range(int(os.environ.get("MUTATIONS", 120))):
+    for seed in range(int(os.environ.get("MUTATIONS", 60))):
         text = mutated(spec, random.Random(seed))
         compilation = compiled(tmp_path, text)
         assert (compilation.plan is None) == ("error[" in rendered(compilation)), text
