@@ -47,6 +47,14 @@ def test_a_server_that_never_gives_a_reason_is_asked_once_and_named_in_the_verdi
     assert NO_STATED_ENDING in " ".join(verdict_text(spec).split())
 
 
+def test_one_arms_model_is_not_held_to_the_reasons_that_anothers_gives(cli, tmp_path):
+    with Provider(lambda request: UNEXPLAINED if request.body["model"] == "mute" else "ok") as provider:
+        spec = two_arms(tmp_path, provider.settings(), tasks=2)
+        spec.write_text(spec.read_text().replace("arm b {}", 'arm b { agent.name = "openai/mute" }'))
+        assert counts(cli.ok("execute", spec, "--json")) == {"finished": 4}
+    assert len(provider.requests) == 4
+
+
 def test_a_missing_reason_is_a_fault_once_the_model_has_given_one(cli, tmp_path):
     with Provider(UNEXPLAINED, faults=[Say("ok")]) as provider:
         spec = two_arms(tmp_path, provider.settings(), tasks=1, schedule="retries = 1")

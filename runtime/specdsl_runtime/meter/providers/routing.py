@@ -91,7 +91,7 @@ class _Router:
     def __init__(self, folder: Path, stand_in: Send | None) -> None:
         self._folder, self._stand_in = folder, stand_in
         self._without_responses: set[tuple[str, str]] = set()  # servers that turned out to lack that route
-        self._state_endings: set[str] = set()  # roles whose model has said why a reply ended
+        self._give_reasons: set[tuple[str, str]] = set()  # models that have said why a reply ended
         self._scrubbers: dict[str, Scrubber] = {}
         self._targets: dict[str, services.Target | None] = {}
 
@@ -108,9 +108,10 @@ class _Router:
 
     def _check_ending(self, model: ModelSetup, sent: Sent) -> None:
         """A missing finish reason is a fault, except from a server that never gives one."""
+        served = model.name, str(model.parameters.get("api_base") or model.parameters.get("base_url"))
         if sent.stop_reason:
-            self._state_endings.add(model.role)
-        if outcomes.NO_STATED_ENDING in sent.altered and model.role in self._state_endings:
+            self._give_reasons.add(served)
+        if outcomes.NO_STATED_ENDING in sent.altered and served in self._give_reasons:
             message = "the provider's reply did not say why it ended, so it may have been cut short"
             raise ProviderFault(
                 "empty", message, None, 200, sent.reply.usage, headers=sent.headers, stop_reason=ERROR
