@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from specdsl.analysis.engine.bootstrap import _weights
 from specdsl.analysis.engine.draws import cluster_draws
 from specdsl.analysis.evaluate import analyse
 from tests.support.analysing import analysed, data_of, figures, number, planned
@@ -43,6 +44,13 @@ def test_the_draws_are_those_of_randrange(strata):
         for _ in range(50)
     ]
     assert np.concatenate(list(cluster_draws(7, strata, 50, chunk=7))).tolist() == expected
+
+
+def test_many_clusters_are_weighted_as_randrange_picks_them():
+    stream, clusters, draws = random.Random(7), 2500, 70
+    picks = [[stream.randrange(clusters) for _ in range(clusters)] for _ in range(draws)]
+    expected = [np.bincount(drawn, minlength=clusters) for drawn in picks]
+    assert np.array_equal(np.concatenate(list(_weights(7, (clusters,), draws))), expected)
 
 
 def drop(rows):

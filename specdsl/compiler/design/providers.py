@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 from specdsl.compiler.design.prices import bundled_row
@@ -48,18 +48,18 @@ class Target:
     formats: tuple[str, ...]
     row: Mapping[str, Any]  # of the price table; empty if it is not listed
 
-    @property
+    @cached_property
     def o_series(self) -> bool:
         return self.service.name == "openai" and bool(self.row and re.match(r"o\d", self.model))
 
-    @property
+    @cached_property
     def gpt_version(self) -> float | None:
         """Of OpenAI's reasoning models since GPT-5."""
         found = re.search(r"gpt-([5-9](\.\d+)?)", self.model)
         reasons = self.service.name == "openai" and "gpt-5-chat" not in self.model
         return float(found[1]) if found and reasons else None
 
-    @property
+    @cached_property
     def chat_limit(self) -> str:
         """The name of the output limit that it takes in a chat request."""
         latest = self.service.name == "openai" and self.model == "chat-latest"
