@@ -26,7 +26,7 @@ class Step(BaseModel):
 def ask(**options):
     send = stand_in(SimpleNamespace(analysis=SimpleNamespace(judges={})), Path())
     request = {"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 1, **options}
-    return asyncio.run(send(SimpleNamespace(name="openai/some", role="agent"), request)).reply
+    return asyncio.run(send(SimpleNamespace(parameters={}, name="openai/some", role="agent"), request)).reply
 
 
 def test_a_reply_fits_its_schema():
