@@ -40,6 +40,8 @@ def _blocks(seed: int, expected: int) -> Iterator[Words]:
 
     if expected > 2 * _BLOCK:
         size = min(_BLOCK, expected // 20)
+        # glibc keeps twice the largest block that it has freed. With less, each block's pages come anew.
+        np.empty(8 * size, dtype=np.uint32)
         with ThreadPoolExecutor(1) as thread:
             coming: deque[Future[Words]] = deque()
             for _ in range(expected // size):
