@@ -80,7 +80,7 @@ def written_settings(design: Design, episode: PlannedEpisode) -> dict[str, dict[
     return merged
 
 
-class CellSetups:
+class _CellSetups:
     """The setups of the episodes that share a stage, an arm and levels with a given one.
 
     Most models are the same for all of them, and are set up once.
@@ -88,7 +88,7 @@ class CellSetups:
 
     def __init__(self, plan: Plan, episode: PlannedEpisode) -> None:
         self._plan, self._roles = plan, written_settings(plan.design, episode)
-        self.kind = plan.design.stage(episode.stage).environment.kind
+        self._kind = plan.design.stage(episode.stage).environment.kind
         self._environment = self._roles.pop("environment")
         self._fixed = {
             role: _model(plan, role, resolve(given, episode))
@@ -101,11 +101,24 @@ class CellSetups:
             role: self._fixed.get(role) or _model(self._plan, role, resolve(given, episode))
             for role, given in self._roles.items()
         }
-        return Setup(self.kind, resolve(self._environment, episode), models)
+        return Setup(self._kind, resolve(self._environment, episode), models)
+
+
+class Setups:
+    """For many episodes of one plan."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self._cells: dict[tuple[str, ...], _CellSetups] = {}
+
+    def of(self, episode: PlannedEpisode) -> Setup:
+        if (cell := (episode.stage, episode.arm, *map(repr, episode.levels.values()))) not in self._cells:
+            self._cells[cell] = _CellSetups(self._plan, episode)
+        return self._cells[cell].of(episode)
 
 
 def setup_for(plan: Plan, episode: PlannedEpisode) -> Setup:
-    return CellSetups(plan, episode).of(episode)
+    return _CellSetups(plan, episode).of(episode)
 
 
 def _varies(value: Any) -> bool:

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from specdsl.analysis.layout import setup_for
 from specdsl.plan.analysis import Judge
 from specdsl.plan.comparisons import ORDERS, result_of
 from specdsl.plan.setup import LIVE, ModelSetup
@@ -155,7 +154,7 @@ class Jobs:
             )
 
     async def ping(self, decision: Ping) -> None:
-        model = setup_for(self._state.plan, decision.progress.episode).models[decision.role]
+        model = self._models(decision.progress)[decision.role]
         answer = await self._ask(decision.progress, "ping", model, lambda: [_ping_request(model)])
         if isinstance(answer, list) or answer.status != "interrupted":
             error = answer.error if isinstance(answer, Ending) and answer.status == "error" else None
@@ -206,7 +205,7 @@ class Jobs:
         marks = sorted(state.judges.keys() - progress.labels.keys())
         if len(marks) < 2 or progress.episode.id not in state.episodes:
             return marks
-        batched = {role for role, m in setup_for(state.plan, progress.episode).models.items() if m.batched}
+        batched = {role for role, m in self._models(progress).items() if m.batched}
         return sorted(marks, key=lambda mark: state.judges[mark].model in batched)
 
     async def _ask_judge(self, judge: Judge, progress: EpisodeState) -> list[Reply] | Ending | None:
@@ -226,9 +225,10 @@ class Jobs:
         def requests() -> list[Request]:
             return [{"messages": judges.question(plan, judge, order, self._spellings)} for order in orders]
 
-        return await self._ask(
-            progress, "judge", setup_for(plan, progress.episode).models[judge.model], requests
-        )
+        return await self._ask(progress, "judge", self._models(progress)[judge.model], requests)
+
+    def _models(self, progress: EpisodeState) -> Mapping[str, ModelSetup]:
+        return self._specs.setups.of(progress.episode).models
 
     async def _ask(
         self,
@@ -237,7 +237,8 @@ class Jobs:
         model: ModelSetup,
         requests: Callable[[], list[Request]],
     ) -> list[Reply] | Ending:
-        model = replace(model, handles=())  # no harness is there to handle an error
+        if model.handles:  # no harness is there to handle an error
+            model = replace(model, handles=())
         model = replace(model, delivery=LIVE) if purpose == "ping" else model
         session = MeterSession(self._meter, progress, purpose, {model.role: model}, replay=purpose == "judge")
         self._other_sessions.add(session)

@@ -8,7 +8,7 @@ from importlib.metadata import entry_points
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from specdsl.analysis.layout import CellSetups, acting_roles
+from specdsl.analysis.layout import Setups, acting_roles
 from specdsl.errors import InputError
 from specdsl.plan.additions import unhidden_columns
 from specdsl.plan.base import Type
@@ -69,22 +69,22 @@ class AttemptSpecs:
         self._run, self._plan, self._folder = run, run.state.plan, folder
         self._roles = acting_roles(self._plan)
         self._run_folder = run.folder.path.absolute()
-        self._cells: dict[tuple[str, ...], tuple[CellSetups, dict[str, Type]]] = {}
+        self.setups = Setups(self._plan)
+        self._measures: dict[str, dict[str, Type]] = {}  # by kind of environment
 
     def next_for(self, progress: EpisodeState) -> AttemptSpec:
         """With the state that an earlier attempt saved, if any."""
         run, episode = self._run, progress.episode
-        if (cell := (episode.stage, episode.arm, *map(repr, episode.levels.values()))) not in self._cells:
-            setups = CellSetups(self._plan, episode)
-            self._cells[cell] = setups, _required_measures(self._plan, setups.kind)
-        setups, measures = self._cells[cell]
+        setup = self.setups.of(episode)
+        if setup.kind not in self._measures:
+            self._measures[setup.kind] = _required_measures(self._plan, setup.kind)
         stored = None if progress.saved_at is None else run.fetch(progress.saved_at - 1)
         return AttemptSpec(
             # `setup` holds its own frozen values, and the whole table may be large.
             episode=episode if episode.frozen is None else replace(episode, frozen=None),
-            setup=setups.of(episode),
+            setup=setup,
             schedule=self._plan.design.stage(episode.stage).schedule,
-            measures=dict(measures),
+            measures=dict(self._measures[setup.kind]),
             roles=self._roles,
             saved=run.scrubber.restore(stored.saved) if stored else None,
             folder=self._folder,
