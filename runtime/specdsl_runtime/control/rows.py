@@ -38,18 +38,10 @@ _CALL_VALUES: dict[str, Callable[[CallState], Cell]] = {
 
 
 @cache
-def _call_values(later: frozenset[str]) -> dict[str, Callable[[CallState], Cell]]:
-    return _CALL_VALUES | {name: value for name, value in CALL_VALUES.items() if name in later}
-
-
-def call_columns(call: CallState, later: frozenset[str] = frozenset()) -> Row:
-    """With the later columns of these names."""
-    return RowView(call, _call_values(later))
-
-
-@cache
-def _call_row(later: frozenset[str]) -> Callable[[CallState], Row]:
-    return partial(RowView, columns=_call_values(later))
+def call_row(later: frozenset[str]) -> Callable[[CallState], Row]:
+    """Makes a call's row, with the later columns of these names."""
+    columns = _CALL_VALUES | {name: value for name, value in CALL_VALUES.items() if name in later}
+    return lambda call: RowView(call, columns)
 
 
 def _token_total(name: str, calls: Sequence[CallState]) -> Cell:
@@ -86,7 +78,14 @@ def _models(calls: Sequence[CallState]) -> Cell:
 def _over_used(total: Callable[[Sequence[CallState]], Cell], role: str | None = None) -> _EpisodeValue:
     if role is None:
         return lambda progress: total(progress.used)
-    return lambda progress: total([call for call in progress.used if call.role == role])
+
+    def of_role(progress: EpisodeState) -> Cell:
+        for call in (used := progress.used):
+            if call.role != role:
+                return total([call for call in used if call.role == role])
+        return total(used)
+
+    return of_role
 
 
 def _measure(name: str, progress: EpisodeState) -> Cell:
@@ -118,7 +117,7 @@ def _row(
         values = progress.measures
         if progress.attempt > 0 and progress.episode.stage not in imported:
             values = RowView(progress, _episode_values(roles, later.episodes, tuple(values)))
-        calls = ListView(progress.used, _call_row(later.calls))
+        calls = ListView(progress.used, call_row(later.calls))
         progress.row = EpisodeRow(progress.episode, progress.status, values, calls, later.steps(progress))
     return progress.row
 

@@ -11,7 +11,7 @@ from specdsl_runtime.control.episode_state import CallState, EpisodeState
 from specdsl_runtime.control.later_columns import CALL_VALUES
 from specdsl_runtime.control.ledger import NANO
 from specdsl_runtime.control.looks import aborted_on_outcomes, looks_by_guards
-from specdsl_runtime.control.rows import call_columns
+from specdsl_runtime.control.rows import call_row
 from specdsl_runtime.control.state import RunState
 from specdsl_runtime.formats.translation import readable_messages, readable_options
 from specdsl_runtime.memory import LARGE
@@ -50,7 +50,7 @@ def cap_uses(state: RunState) -> Iterator[CapUse]:
 
 
 def _calls(state: RunState) -> Sequence[CallRecord]:
-    later = frozenset(CALL_VALUES)
+    row = call_row(frozenset(CALL_VALUES))
     unused = {
         call.id for p in state.known.values() if p.used is not p.calls for call in {*p.calls} - {*p.used}
     }
@@ -66,7 +66,7 @@ def _calls(state: RunState) -> Sequence[CallRecord]:
             time=call.time,
             reserved=call.reserved.cost / NANO,
             used=call.id not in unused,
-            columns=call_columns(call, later),
+            columns=row(call),
             error=call.error,
             steps_before=call.steps_before,
             altered=call.altered,
