@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from specdsl.compiler.pipeline import Compilation
 from specdsl.errors import InputError, IntegrityError, SpecdslError
-from specdsl.plan.canonical import load_plan, plan_file
+from specdsl.plan.canonical import load_plan
 from specdsl.records.base import FORMAT_VERSION, Event, Record
 from specdsl.records.calls import TextStored
 from specdsl.records.chain import Chain
@@ -236,8 +236,7 @@ class StoredPlan(TypedDict):
 
 def store_plan(folder: RunFolder, compilation: Compilation) -> StoredPlan:
     """Keep a plan with its spec and pinned files, and give the fields that name them in a record."""
-    assert compilation.plan is not None
-    file = plan_file(compilation.plan)
+    file = compilation.hashed
     with writing():
         for data in compilation.files.values():
             folder.store(data)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from specdsl.compiler.pipeline import Compilation, compile_spec
 from specdsl.diagnostics import render
 from specdsl.errors import InputError, IntegrityError
-from specdsl.plan.canonical import dump_plan, load_plan, plan_hash
+from specdsl.plan.canonical import load_plan
 from specdsl.plan.diff import Change, differences
 from specdsl.plan.model import Plan
 from specdsl.report.text import clip, one_line
@@ -83,8 +83,8 @@ class Workspace:
     def written_plan(self) -> Plan | None:
         return load_plan(self.plan_file.read_bytes()) if self.plan_file.exists() else None
 
-    def write_plan(self, plan: Plan) -> None:
-        data = dump_plan(plan)
+    def write_plan(self, compilation: Compilation) -> None:
+        data = compilation.hashed.dump()
         if not self.plan_file.exists() or self.plan_file.read_bytes() != data:
             write_atomically(self.plan_file, data)
 
@@ -115,8 +115,8 @@ class Workspace:
             )
         return plan, compilation
 
-    def require_started_on(self, state: "RunState", plan: Plan) -> None:
-        if state.revision.plan_hash != plan_hash(plan):
+    def require_started_on(self, state: "RunState", compilation: Compilation) -> None:
+        if state.revision.plan_hash != compilation.hashed.plan_hash:
             raise IntegrityError(f"Another process has just started {self.run.path} on another plan.")
 
     def require_current(self, written: Plan | None, plan: Plan) -> None:

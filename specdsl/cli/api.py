@@ -9,7 +9,6 @@ from typing import Any
 from specdsl.cli.plans import compile_workspace
 from specdsl.compiler.summary import summarise
 from specdsl.diagnostics import render
-from specdsl.plan.canonical import design_hash, plan_hash
 from specdsl.report.analysis_json import analysis_json
 from specdsl_runtime.commands import execute as runtime
 from specdsl_runtime.commands.earlier_runs import ReuseOptions
@@ -44,9 +43,8 @@ def compile(spec: Location, *, run_dir: Location | None = None, update_prices: b
     workspace = _workspace(spec, run_dir)
     plan, compilation = compile_workspace(workspace, check=False, update_prices=update_prices)
     warnings = tuple(render(found, compilation.text, str(spec)) for found in compilation.diagnostics)
-    return Compiled(
-        plan_hash(plan), design_hash(plan), summarise(plan).episodes, workspace.plan_file, warnings
-    )
+    hashes = compilation.hashed.plan_hash, compilation.hashed.design_hash
+    return Compiled(*hashes, summarise(plan).episodes, workspace.plan_file, warnings)
 
 
 def execute(

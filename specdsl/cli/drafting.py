@@ -79,7 +79,6 @@ def compile_(
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # starting numpy's threads is a tenth of a compile
     from specdsl.cli.plans import compile_workspace, describe_plan, print_warnings
     from specdsl.compiler.summary import summarise
-    from specdsl.plan.canonical import design_hash, plan_hash
     from specdsl_runtime.workspace import Workspace
 
     with handle_errors(as_json):
@@ -87,7 +86,7 @@ def compile_(
         plan, compilation = compile_workspace(workspace, check=check, update_prices=update_prices)
         print_warnings(compilation, spec)
         summary = summarise(plan)
-    hashes = {"plan_hash": plan_hash(plan), "design_hash": design_hash(plan)}
+    hashes = {"plan_hash": compilation.hashed.plan_hash, "design_hash": compilation.hashed.design_hash}
     if as_json:
         diagnostics = [found.as_json() for found in compilation.diagnostics]
         print_json({**hashes, "episodes": summary.episodes, "diagnostics": diagnostics})

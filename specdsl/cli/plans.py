@@ -32,7 +32,7 @@ def compile_workspace(workspace: Workspace, *, check: bool, update_prices: bool)
     if check:
         workspace.require_current(written, plan)
     else:
-        workspace.write_plan(plan)
+        workspace.write_plan(compilation)
     return plan, compilation
 
 

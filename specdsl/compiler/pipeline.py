@@ -1,6 +1,7 @@
 """A spec becomes a plan. The passes are listed here, in order."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from specdsl.compiler.blocks.interim import read_interim_blocks, with_interim
@@ -13,6 +14,7 @@ from specdsl.compiler.review.passes import review
 from specdsl.compiler.typecheck.catalog import Catalog
 from specdsl.compiler.typecheck.declarations import open_catalog
 from specdsl.diagnostics import Diagnostic
+from specdsl.plan.canonical import PlanFile, plan_file
 from specdsl.plan.model import Plan
 from specdsl.records.provenance import ReviewWarning
 from specdsl.syntax.parser import Parsed, parse
@@ -30,6 +32,12 @@ class Compilation:
     files: dict[str, bytes]  # what the plan pins, by its path in the plan
     warnings: tuple[ReviewWarning, ...] = ()  # review's, acknowledged or not
     unpinned: tuple[str, ...] = ()  # the files that commands name, and that the plan does not pin
+
+    @cached_property
+    def hashed(self) -> PlanFile:
+        """Its plan with the hashes, which take a while to work out."""
+        assert self.plan is not None
+        return plan_file(self.plan)
 
 
 @dataclass(frozen=True)

@@ -44,7 +44,7 @@ def amend(workspace: Workspace, reason: str, by: str, *, update_prices: bool = F
         refuse_embedded_secrets(plan, compilation)
         run.record(PlanAmended(reason.strip(), by, **amendment, **store_plan(run.folder, compilation)))
         record_review(run, compilation)
-        workspace.write_plan(plan)
+        workspace.write_plan(compilation)
         take_earlier_runs(run, workspace.folder)
         return conclude(run, workspace)
 

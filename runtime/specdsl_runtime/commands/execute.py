@@ -80,7 +80,7 @@ def _open(workspace: Workspace, options: ExecuteOptions, held: ExitStack) -> tup
         options.review(run.state.registered, replace(compilation, diagnostics=()))
         input_hashes.check_inputs_unchanged(run, workspace.folder)
     if written is None:
-        workspace.write_plan(plan)
+        workspace.write_plan(compilation)
     if run is None or not run.state.closing:
         return _launch(workspace, run, compilation, options, held)
     require_same_code(run, workspace.folder)
@@ -99,7 +99,7 @@ def _launch(
     imported = input_hashes.read_imports(plan, folder)
     earlier = EarlierRuns(workspace, options.reuse, run, held)
     if run is None and options.reuse.again:
-        workspace.write_plan(plan)
+        workspace.write_plan(compilation)
         if not (earlier.paths or options.reuse.fresh):
             options.notify(
                 f"--again found no earlier run at {workspace.run.path.name}, so every reply will be bought. "
@@ -109,7 +109,7 @@ def _launch(
     if run is None:
         earlier.make_way()
         run = held.enter_context(Run.own(workspace.run, compilation, workspace.spec_path.name))
-        workspace.require_started_on(run.state, plan)
+        workspace.require_started_on(run.state, compilation)
     registration.record(run, evidence)
     earlier.record(run)
     if drilled:

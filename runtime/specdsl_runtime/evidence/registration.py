@@ -13,7 +13,7 @@ from pathlib import Path
 import rfc8785
 
 from specdsl.errors import InputError, IntegrityError
-from specdsl.plan.canonical import digest, plan_hash
+from specdsl.plan.canonical import digest
 from specdsl.plan.model import Plan
 from specdsl.records.provenance import EvidenceAdded, EvidenceSubject, Proof
 from specdsl_runtime.commands.preflight import refuse_embedded_secrets
@@ -105,12 +105,12 @@ def register(workspace: Workspace, request: Request) -> Registered:
         workspace.require_current(written, plan)
         refuse_embedded_secrets(plan, compilation)
         if written is None:
-            workspace.write_plan(plan)
-        if run and (known := _already(plan_evidence(run.state, plan_hash(plan)), plan, request)):
+            workspace.write_plan(compilation)
+        if run and (known := _already(plan_evidence(run.state, compilation.hashed.plan_hash), plan, request)):
             return Registered(known, False, _owed(run.state))
         evidence = _obtain(_plan_subject(workspace, plan, "register"), plan, request)
         run = run or held.enter_context(Run.own(workspace.run, compilation, workspace.spec_path.name))
-        workspace.require_started_on(run.state, plan)
+        workspace.require_started_on(run.state, compilation)
         record(run, evidence)
         if documented_head(run.folder):
             publish(run)
