@@ -203,7 +203,7 @@ class Owner:
                 self._machine.finished(decision)
             self._advance()
 
-        task = asyncio.ensure_future(finish())
+        task = self._over.get_loop().create_task(finish())
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
 

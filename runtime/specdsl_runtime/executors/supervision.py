@@ -44,6 +44,8 @@ class _StopListener:
             await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
 
     def cancel(self) -> None:
+        if isinstance(self._pending, asyncio.Future):
+            self._pending.remove_done_callback(self._hear)
         self._pending.cancel()
         self._drain_over.cancel()
 

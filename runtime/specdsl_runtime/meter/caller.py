@@ -63,11 +63,7 @@ class Caller:
         if not model.max_tokens and format_of(request) is not embeddings:
             raise EpisodeFailed(f"Model {role} has no `max_tokens`, so it can only embed.", retry=False)
         earlier = self._unrecovered.get(role)
-        # A task of its own, so that a reply which was paid for is journaled even if its caller has gone.
-        task = asyncio.ensure_future(self._call(role, prepare(model, _plain(request))))
-        self.calls.add(task)
-        task.add_done_callback(self.calls.discard)
-        reply = await asyncio.shield(task)
+        reply = await self._shielded(role, prepare(model, _plain(request)))
         if reply is None:
             self.refuse(INTERRUPTED)
             raise EpisodeOver
@@ -79,6 +75,24 @@ class Caller:
         if earlier and self._unrecovered.get(role) is earlier:
             del self._unrecovered[role]
         return reply
+
+    async def _shielded(self, role: str, request: Request) -> Reply | ProviderFault | None:
+        """In a task of its own, so that a reply which was paid for is journaled even if its caller has gone.
+
+        `asyncio.shield` would do the same with two more callbacks for every call.
+        """
+        loop = asyncio.get_running_loop()
+        task, over = loop.create_task(self._call(role, request)), loop.create_future()
+
+        def finish(done: asyncio.Task[Reply | ProviderFault | None]) -> None:
+            self.calls.discard(done)
+            if not over.done():
+                over.set_result(None)
+
+        self.calls.add(task)
+        task.add_done_callback(finish)
+        await over
+        return task.result()
 
     async def _call(self, role: str, request: Request) -> Reply | ProviderFault | None:
         """Asks again after a fault. The owner holds each try until it is due, and says when to give up."""

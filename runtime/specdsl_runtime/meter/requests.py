@@ -54,21 +54,20 @@ class Outline:
 
     options: bytes  # with the model that it goes to
     messages: list[bytes]
+    hash: str
+    role: str
     call: int = -1
-    role: str = ""
     text: Request | None = None  # as the journal holds it, while a later request may be written against it
 
     @classmethod
     def of(cls, model: ModelSetup, request: Request) -> "Outline":
         target = [model.role, model.name, model.script, model.parameters]
-        turns = format_of(request).turns(request)
-        if format_of(request) is responses:
+        turns = (wire := format_of(request)).turns(request)
+        if wire is responses:
             turns = list(map(_without_session_marks, turns))
-        return cls(_digest([target, options_of(request)]), list(map(_digest, turns)), role=model.role)
-
-    @property
-    def hash(self) -> str:
-        return hashlib.sha256(b"".join([self.options, *self.messages])).hexdigest()[:32]
+        options, messages = _digest([target, options_of(request)]), list(map(_digest, turns))
+        whole = hashlib.sha256(b"".join([options, *messages])).hexdigest()[:32]
+        return cls(options, messages, whole, model.role)
 
     def shared_with(self, other: "Outline") -> int:
         pairs = zip(self.messages, other.messages, strict=False)

@@ -90,7 +90,7 @@ def test_requests_stored_as_prefixes_expand_to_what_was_sent(asked):
     for number, (words, temperature) in enumerate(asked):
         call = 2 * number + 1
         sent[call] = {"temperature": temperature, "messages": [{"content": word} for word in words]}
-        outline = Outline(bytes([temperature]), [word.encode() for word in words], call)
+        outline = Outline(bytes([temperature]), [word.encode() for word in words], "", "", call)
         records[call - 1] = TextStored(request=prefixes.shorten(outline, sent[call], Scrubber({})))
         prefixes.remember(outline)
     assert expand(sent, records.get) == sent
