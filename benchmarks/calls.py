@@ -7,8 +7,9 @@ import subprocess
 import sys
 import tempfile
 from contextlib import contextmanager
-from functools import cache
+from dataclasses import replace
 from pathlib import Path
+from statistics import fmean
 
 from benchmarks.measuring import ROOT, Row, at_most, duration, execute, faster, measure, program
 from benchmarks.studies import CONCURRENCY, write_study
@@ -18,7 +19,8 @@ INSPECT = "0.3.298"
 
 def beside_litellm(_folder, quick):
     episodes = 20 if quick else 5000
-    ours, bare, floor = _ours(episodes), _peer("bare_litellm", episodes), _peer("bare_aiohttp", episodes)
+    ours, bare = _around(lambda: _peer("bare_litellm", episodes), episodes, quick)
+    floor = _peer("bare_aiohttp", episodes)
     work = f"{episodes:,} one-call episodes, CPU"
     yield at_most(work, duration(ours.cpu), f"bare LiteLLM: {duration(bare.cpu)}", ours.cpu / bare.cpu, 0.2)
     yield Row(
@@ -31,9 +33,8 @@ def beside_inspect(folder, quick):
         return
     episodes = 20 if quick else 5000
     homes = {f"XDG_{kind}_HOME": str(folder) for kind in ("DATA", "CACHE")}
-    ours, peer = (
-        _ours(episodes),
-        _peer("inspect_eval", episodes, python, INSPECT_LOG_DIR=str(folder), **homes),
+    ours, peer = _around(
+        lambda: _peer("inspect_eval", episodes, python, INSPECT_LOG_DIR=str(folder), **homes), episodes, quick
     )
     work, name = f"{episodes:,} one-call episodes", f"Inspect AI {INSPECT}"
     yield faster(f"{work}, time", ours.seconds, name, peer.seconds, 10)
@@ -64,7 +65,19 @@ def _model(url):
     return f'name = "openai/stand-in", api_base = "{url}", price = {{ input = $1, output = $5 }}'
 
 
-@cache
+def _around(peer, episodes, quick):
+    """The mean of two runs of ours before the peer's and two after, and the peer's cost.
+
+    A shared machine's speed drifts. The peer's long run averages that out, and one short run would not.
+    """
+    if quick:
+        return _ours(episodes), peer()
+    before, theirs = [_ours(episodes) for _ in range(2)], peer()
+    runs = [*before, *(_ours(episodes) for _ in range(2))]
+    seconds, cpu = fmean(run.seconds for run in runs), fmean(run.cpu for run in runs)
+    return replace(runs[0], seconds=seconds, cpu=cpu), theirs
+
+
 def _ours(episodes):
     with tempfile.TemporaryDirectory() as folder, provider(episodes) as url:
         return execute(write_study(Path(folder), episodes, model=_model(url)), episodes)
