@@ -6,11 +6,11 @@ import sys
 
 import pytest
 
+from specdsl.compiler.design.providers import target_of
 from specdsl.plan.setup import ModelSetup
 from specdsl_runtime.meter.prepare import prepare
 from specdsl_runtime.meter.providers import own_calls
 from specdsl_runtime.meter.providers.routing import as_format_1, close, sender
-from specdsl_runtime.meter.providers.services import target_of
 from tests.support.provider import Provider, Say
 from tests.support.study import two_arms
 

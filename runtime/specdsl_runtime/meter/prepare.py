@@ -4,10 +4,11 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any, TypeGuard
 
+from specdsl.compiler.design.providers import CONNECTION, target_of
 from specdsl.plan.setup import ModelSetup
 from specdsl_runtime.formats import ALTERED, FORMAT, HEADERS, OUR_KEYS, format_of, translation
 from specdsl_runtime.formats.interface import Json, object_or_empty, objects_in
-from specdsl_runtime.meter.providers.services import CONNECTION, is_openais_own, target_of
+from specdsl_runtime.meter.providers.services import is_openais_own
 from specdsl_runtime.meter.requests import Request
 
 # Anything else that LiteLLM accepts could redirect a call, repeat it, fake its reply or change its price.

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from typing import ClassVar
 from urllib.parse import quote, urljoin, urlsplit
 
+from specdsl.compiler.design.providers import Target, target_of
 from specdsl.plan.setup import ModelSetup
 from specdsl.records.codec import encode_json
 from specdsl_runtime.formats import ALTERED, chat, messages
@@ -51,7 +52,7 @@ class RemoteBatch:
 
 def body_for(model: ModelSetup, request: Request) -> Json | None:
     """What a live call would send. None if only LiteLLM could write it."""
-    target = services.target_of(model.name)
+    target = target_of(model.name)
     model = replace(model, parameters=reveal(model.parameters))
     if target is None or (written := own_calls.written_for(target, model, request)) is None:
         return None
@@ -59,7 +60,7 @@ def body_for(model: ModelSetup, request: Request) -> Json | None:
 
 
 def api_for(model: ModelSetup) -> "BatchApi":
-    target = services.target_of(model.name)
+    target = target_of(model.name)
     assert target is not None, "the compiler allows no other provider"
     return (_AnthropicBatches if target.service.name == "anthropic" else _OpenAiBatches)(target, model)
 
@@ -73,7 +74,7 @@ class BatchApi(ABC):
     ROUTE: ClassVar[str]
     CURSOR: ClassVar[str]
 
-    def __init__(self, target: services.Target, model: ModelSetup) -> None:
+    def __init__(self, target: Target, model: ModelSetup) -> None:
         self._target, self._model = target, model
 
     @abstractmethod

@@ -4,13 +4,13 @@ import asyncio
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from specdsl.compiler.design.providers import CONNECTION
 from specdsl.plan.setup import ModelSetup
 from specdsl.records.codec import encode_json
 from specdsl_runtime.control.episode_state import CallState
 from specdsl_runtime.formats.interface import Json
 from specdsl_runtime.meter.faults import ProviderFault
 from specdsl_runtime.meter.providers.interface import Sent
-from specdsl_runtime.meter.providers.services import CONNECTION
 from specdsl_runtime.meter.requests import Request
 
 # Well inside both providers' limits, since a batch's results are read into memory.

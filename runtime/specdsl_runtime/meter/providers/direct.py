@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from specdsl.compiler.design.providers import Target
 from specdsl.plan.setup import ModelSetup
 from specdsl.records.codec import encode_json
 from specdsl_environments.episode import Reply
@@ -19,7 +20,7 @@ from specdsl_runtime.meter.usage import read_usage
 
 
 async def send(
-    target: services.Target, model: ModelSetup, wire: WireFormat, body: Json, request: Mapping[str, Any]
+    target: Target, model: ModelSetup, wire: WireFormat, body: Json, request: Mapping[str, Any]
 ) -> Sent:
     """Sends `body`, which was made from `request`, once. Raises only ProviderFault."""
     headers = services.headers(target.service, model.parameters, request.get(HEADERS, {}))
@@ -36,9 +37,7 @@ async def send(
     raise failure
 
 
-async def count_tokens(
-    target: services.Target, model: ModelSetup, body: Json, request: Mapping[str, Any]
-) -> Json:
+async def count_tokens(target: Target, model: ModelSetup, body: Json, request: Mapping[str, Any]) -> Json:
     """Empty if the provider gives no count."""
     try:
         headers = services.headers(target.service, model.parameters, request.get(HEADERS, {}))
@@ -61,7 +60,7 @@ def as_stream(wire: WireFormat, body: Json) -> Json:
 
 
 async def _post(
-    target: services.Target,
+    target: Target,
     model: ModelSetup,
     wire: WireFormat,
     path: str,
@@ -75,7 +74,7 @@ async def _post(
 
 
 def read_reply(
-    target: services.Target, wire: WireFormat, received: Received, request: Mapping[str, Any], body: Json
+    target: Target, wire: WireFormat, received: Received, request: Mapping[str, Any], body: Json
 ) -> Sent:
     answer, forwarded = received.answer, FORMAT in request
     if received.status >= 300 or not answer:
@@ -103,7 +102,7 @@ def read_reply(
     stop_reason = "completed" if wire is embeddings else stop_reason
     parameters = outcomes.parameters_of(body)
     sent = Sent(reply, parameters, stop_reason, received.first_token, headers=received.headers)
-    return sent if stop_reason and len(choices) == 1 else outcomes.with_unstated_endings(sent, answer, body)
+    return outcomes.with_unstated_endings(sent, answer, body)
 
 
 def _finished(choice: Json, wire: WireFormat) -> Json:

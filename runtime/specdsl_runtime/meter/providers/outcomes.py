@@ -49,6 +49,8 @@ def stop_reason(answer: Mapping[str, Any]) -> str | None:
 
 def with_unstated_endings(sent: Sent, answer: Mapping[str, Any], body: Mapping[str, Any]) -> Sent:
     """A choice with no word on why it ended is no `stop`. It is a `length` if it used up the limit."""
+    if sent.stop_reason and len(sent.reply.choices) == 1:
+        return sent
     given = next(filter(None, (wire.read_choices(answer) for wire in (chat, messages, responses))), None)
     given = given or [{"finish_reason": c.get("finishReason")} for c in objects_in(answer.get("candidates"))]
     unstated = {index for index, choice in enumerate(given) if not choice.get("finish_reason")}

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from specdsl.compiler.design.providers import Target, target_of
 from specdsl.plan.setup import SCRIPTED, ModelSetup
 from specdsl.records.codec import encode_json
 from specdsl_environments.episode import Reply
@@ -73,13 +74,13 @@ def as_format_1(send: Send) -> Send:
     return lambda model, request: send(model, request | {FORMAT_1: True})
 
 
-def _direct_target(model: ModelSetup) -> services.Target | None:
-    return None if services.needs_litellm_to_connect() else services.target_of(model.name)
+def _direct_target(model: ModelSetup) -> Target | None:
+    return None if services.needs_litellm_to_connect() else target_of(model.name)
 
 
 def _refused_options(model: ModelSetup) -> set[str]:
     """Those of Anthropic's options that LiteLLM would pass on to a provider which refuses unknown ones."""
-    target = services.target_of(model.name)
+    target = target_of(model.name)
     if target and target.service.name == "openai":
         strict = bool(target.row) or services.is_openais_own(target, model.parameters)
     else:
@@ -93,7 +94,7 @@ class _Router:
         self._without_responses: set[tuple[str, str]] = set()  # servers that turned out to lack that route
         self._give_reasons: set[tuple[str, str]] = set()  # models that have said why a reply ended
         self._scrubbers: dict[str, Scrubber] = {}
-        self._targets: dict[str, services.Target | None] = {}
+        self._targets: dict[str, Target | None] = {}
 
     async def send(self, model: ModelSetup, request: Request) -> Sent:
         if request.get(COUNT_ONLY):
@@ -117,7 +118,7 @@ class _Router:
                 "empty", message, None, 200, sent.reply.usage, headers=sent.headers, stop_reason=ERROR
             )
 
-    def _target(self, model: ModelSetup) -> services.Target | None:
+    def _target(self, model: ModelSetup) -> Target | None:
         if model.name not in self._targets:
             real = model.name != SCRIPTED and not self._stand_in
             self._targets[model.name] = _direct_target(model) if real else None

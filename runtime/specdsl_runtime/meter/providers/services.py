@@ -5,10 +5,7 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from specdsl.compiler.design.providers import CONNECTION as CONNECTION
-from specdsl.compiler.design.providers import Service
-from specdsl.compiler.design.providers import Target as Target
-from specdsl.compiler.design.providers import target_of as target_of
+from specdsl.compiler.design.providers import Service, Target
 from specdsl_runtime.meter.faults import ProviderFault
 
 DEFAULT_TIMEOUT = 600.0
