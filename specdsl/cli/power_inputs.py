@@ -66,15 +66,24 @@ def _rows(source: Source, compilation: Compilation, folder: Path) -> SourceRows:
 
 
 def _pilot_rows(path: Path) -> list[dict[str, Any]]:
-    """The episodes that ran to an end of their own. Reading an open run is recorded as a look."""
+    """The episodes that ran to an end of their own, or that an imported file lacked.
+
+    Reading an open run is recorded as a look.
+    """
     from specdsl_runtime.commands.query import look
     from specdsl_runtime.control.episode_state import ENDED
     from specdsl_runtime.run import require_started
 
+    if not path.exists():
+        hint = "Give the folder or the spec of a run that has been executed, as in `--pilot pilot.run`."
+        raise InputError(f"There is no pilot run at {path}.", hint)
     folder = Workspace.at(path).run
     require_started(folder)
     record = look(folder, "power --pilot")
-    judged = used_by_judges(record.calls)
+    judged, data = used_by_judges(record.calls), record.data
+    imported = {stage.name for stage in record.plan.design.stages if stage.environment.imports_results}
+    began = {row.episode.stage for row in data.episodes if row.status in ENDED}
+    read_whole = (imported & began) - {*data.bound_by, *data.stopped_at}
     return [
         {
             **row.values,
@@ -85,6 +94,6 @@ def _pilot_rows(path: Path) -> list[dict[str, Any]]:
             "task": row.episode.task.id,
             "status": row.status,
         }
-        for row in record.data.episodes
-        if row.status in ENDED
+        for row in data.episodes
+        if row.status in ENDED or (row.status == "not_run" and row.episode.stage in read_whole)
     ]

@@ -279,6 +279,7 @@ def test_power_gives_the_spend_beside_the_fixed_designs(tmp_path):
     assert null.claims[0].outcomes["supported"].value < 0.08
     assert 0.5 < null.cost / null.fixed.cost < 0.75
 
+    spec += 'model agent { name = "openai/x", max_tokens = 9, price = { input = $1, output = $1 } }\n'
     capped = planned(tmp_path, spec.replace("at = 4", "at = 4, futility = none") + "budget { cost = $150 }")
     found = simulate(capped, plan.analysis.scenarios["null"], RunData(()), 5, 1)
     assert (found.cost, found.capped.value, found.claims[0].outcomes["not_testable"].value) == (150, 1, 1)

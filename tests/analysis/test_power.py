@@ -16,6 +16,7 @@ from specdsl.analysis.power.simulate import simulate
 from specdsl.analysis.power.sizes import resized
 from specdsl.errors import InputError
 from tests.support.analysing import planned
+from tests.support.compiling import plan_of
 
 CASES = json.loads(Path(__file__).with_name("statistics_reference.json").read_text())
 GATEWAY = Path(__file__).parents[2] / "specs/gateway/gateway.prereg"
@@ -225,3 +226,53 @@ def test_a_built_in_column_that_needs_no_declaration_can_be_drawn(tmp_path):
     spec = f"""tasks = 1..9 {MODEL} budget {{ cost = $1 }} claim c {{ require no = max(blocked_calls) == 0 }}
     scenario s {{ draw blocked_calls = bernoulli(0%) }}"""
     assert chances(simulated(tmp_path, spec, 2).claims[0]) == {"supported": 1}
+
+
+BOX = f"""seeds = 1..3 {MODEL} measure slipped = bool  budget per_episode {{ cost = $1 }}
+environment agent_box {{ system = "Dig.", server = ["world"], score = "board" }}
+"""
+
+
+def simulated_box(folder, spec):
+    plan = plan_of(folder, BOX + spec)
+    return simulate(plan, plan.analysis.scenarios["s"], RunData(()), 2, seed=1)
+
+
+@pytest.mark.parametrize(("treatment", "outcome"), [("keep", "supported"), ("exclude", "not_testable")])
+def test_a_simulated_box_ends_at_its_limit(tmp_path, treatment, outcome):
+    spec = f"""missing {{ limit = {treatment} }}  claim c {{ require clean = not any(slipped) }}
+    estimate wakes {{ from = steps, value = count() }}  scenario s {{ draw slipped = bernoulli(0%) }}"""
+    power = simulated_box(tmp_path, spec)
+    assert chances(power.claims[0]) == {outcome: 1}
+    assert any("`wakes` reads `steps`" in note for note in power.notes)
+
+
+def test_the_last_box_can_break_a_live_binding_rule_and_stop_the_stage(tmp_path):
+    spec = """missing { limit = keep }  schedule { order = listed }
+    claim clean { binding = true, rows = live, require none = not any(slipped) }
+    claim other { require ran = count() > 0 }
+    scenario s { draw slipped = bernoulli(if(seed == 3, 100%, 0%)) }"""
+    power = simulated_box(tmp_path, spec)
+    assert [chances(claim) for claim in power.claims] == [{"not_supported": 1}, {"not_testable": 1}]
+    assert any("`rows = live`" in note for note in power.notes)
+
+
+def test_an_imported_pilot_loses_the_rows_that_its_file_lacked_and_meets_no_cap(cli, tmp_path):
+    rows = [f"{arm},{task},1,1" for arm, tasks in (("a", 20), ("b", 10)) for task in range(1, tasks + 1)]
+    (tmp_path / "r.csv").write_text("\n".join(["arm,task,passed,cost", *rows]))
+    (tmp_path / "s.prereg").write_text(
+        """tasks = 1..30  environment imported { file = "r.csv" }  arm a {}  arm b {}
+        measure passed = bool  measure cost = money  budget { cost = $2 }
+        claim whole { require x = mean(b.passed) > 0 }
+        claim only_a { require x = mean(passed) > 0, where = arm == a }"""
+    )
+    cli.ok("execute", "s.prereg")
+    [pilot] = (
+        cli.ok("power", "s.prereg", "--pilot", "s.run", "--simulations", "3", "--json")
+        .json["scenarios"]
+        .values()
+    )
+    assert (pilot["claims"]["whole"]["not_testable"], pilot["claims"]["only_a"]["supported"]) == (1, 1)
+    assert pilot["capped"] == 0
+    assert "20 of 60 episodes" in pilot["notes"][0]
+    assert "No cap limits" in pilot["notes"][1]

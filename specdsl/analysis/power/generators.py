@@ -185,12 +185,24 @@ class PilotGenerator:
 def pilot_generator(
     rows: Sequence[Row], episodes: Sequence[PlannedEpisode], scored: ScoredAgainst
 ) -> EpisodeGenerator:
-    """Each row holds an episode's keys, its task's fields, its `status` and what it reported."""
+    """Each row holds an episode's keys, its task's fields, its `status` and what it reported.
+
+    A row that is `not_run` was missing from an imported file. It is drawn too, unless its whole task or arm
+    is missing, since that is also how a small pilot looks.
+    """
+    present = {(key, row[key]) for row in rows if row.get("status") != "not_run" for key in ("arm", "task")}
+    listed, rows = rows, [row for row in rows if {("arm", row["arm"]), ("task", row["task"])} <= present]
     keys = {"arm", "task", *(name for episode in episodes for name in episode.levels)}
     names = sorted({name for row in rows for name in row if not name.startswith(TASK_FIELD)} - keys)
-    return PilotGenerator(
+    generator = PilotGenerator(
         "The pilot", rows, {name: [row.get(name) for row in rows] for name in names}, episodes, scored
     )
+    if len(rows) < len(listed):
+        generator.notes.append(
+            f"The pilot's files lack whole tasks or arms, {len(listed) - len(rows):,} of {len(listed):,} "
+            "episodes. The simulation supposes that the study's files will not."
+        )
+    return generator
 
 
 class ScenarioGenerator:

@@ -10,6 +10,7 @@ from specdsl.analysis.data import Row, RunData
 from specdsl.analysis.estimates import Estimates
 from specdsl.analysis.interim.analyses import interim_stages
 from specdsl.analysis.layout import planned_episodes
+from specdsl.analysis.live import binds_on_reports
 from specdsl.analysis.power.generators import (
     EpisodeGenerator,
     ScenarioGenerator,
@@ -20,9 +21,10 @@ from specdsl.analysis.power.results import DesignPower, Power, Share, StageStops
 from specdsl.analysis.power.study import SimulatedStudy, Trial
 from specdsl.analysis.power.tallies import IntervalTally, RuleTally
 from specdsl.analysis.rules import decide
-from specdsl.plan.analysis import Scenario
+from specdsl.plan.analysis import Estimate, Scenario
 from specdsl.plan.interim import may_be_futile
 from specdsl.plan.model import Plan
+from specdsl.plan.rules import Rule
 
 
 def simulate(
@@ -103,10 +105,26 @@ class _Tallies:
 def _not_simulated(study: SimulatedStudy, trial: Trial) -> Iterator[str]:
     plan = study.plan
     for cap in study.caps:
-        if cap.measure not in trial.wanted and plan.design.models:
+        if cap.measure not in trial.wanted:
             remedy = "Draw `cost`, or give the arms an `expected_cost`." if cap.measure == "cost" else ""
             what = f"The {cap.measure} cap of budget `{cap.budget}`"
             yield f"{what} is not simulated: nothing says what an episode uses. {remedy}".rstrip()
+    if plan.design.budgets and not plan.design.models and trial.wanted:
+        yield "No cap limits this spend: caps count only calls to a `model`, and the study has none."
+    analysis = plan.analysis
+    readers: list[tuple[str, Estimate | Rule]] = [
+        *analysis.estimates.items(),
+        *analysis.gates.items(),
+        *analysis.claims.items(),
+    ]
+    for name, reader in readers:
+        if reader.selection and (table := reader.selection.table) in ("calls", "steps"):
+            yield f"`{name}` reads `{table}`, which a simulation leaves empty. Disregard what depends on it."
+    if binds_on_reports(plan):
+        yield (
+            "A binding rule with `rows = live` is checked as if episodes ran one after another. A real run "
+            "also stops those under way, so its spend may differ."
+        )
     unseen = ["time caps"] * any(budget.time is not None for budget in plan.design.budgets.values())
     unseen += ["computed caps"] * any(budget.computed for budget in plan.design.budgets.values())
     if unseen := unseen + ["guards"] * bool(plan.guards):

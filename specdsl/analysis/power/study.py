@@ -46,7 +46,11 @@ class SimulatedStudy:
         self, plan: Plan, episodes: Sequence[PlannedEpisode], generator: EpisodeGenerator, inputs: RunData
     ) -> None:
         self.plan, self.episodes, self.generator, self._inputs = plan, episodes, generator, inputs
-        self.caps = list(caps_of(plan.design, episodes))
+        # Caps count only the meter's calls, and not a `cost` that is imported or reported.
+        self.caps = list(caps_of(plan.design, episodes)) if plan.design.models else []
+        # An agent box never finishes by itself.
+        endless = {stage.name for stage in plan.design.stages if stage.environment.calendar_time}
+        self._statuses = ["limit" if episode.stage in endless else "finished" for episode in episodes]
         self._usage = SimulatedUsage(plan.design, episodes, generator.means)
         self._judges = SimulatedJudges(plan.analysis.judges, episodes)
         self._queues = {stage.name: Queue(stage, episodes) for stage in plan.design.stages}
@@ -139,7 +143,7 @@ class SimulatedStudy:
     def _draw(self, rng: np.random.Generator) -> Trial:
         """How each episode would end if it ran, with its own limits applied."""
         columns = self.generator.draw(rng)
-        statuses = columns.pop("status", ["finished"] * len(self.episodes))
+        statuses = columns.pop("status", self._statuses)
         wanted = self._usage.of(columns)
         for cap in self.caps:
             if cap.per_episode and cap.measure in wanted:
@@ -185,8 +189,10 @@ class SimulatedStudy:
             data = self.data(replace(trial, shares=shares))
             return next((name for name in binding if live.out_of_reach(self.plan, name, data)), None)
 
+        # A box reports as it goes, so even the last one can stop the stage.
+        as_it_goes = stage.environment.calendar_time and live.binds_on_reports(self.plan)
         # A rule that is out of reach stays so, which lets a bisection find the moment.
-        if binding and len(started) and hopeless_after(len(started) - 1):
+        if binding and len(started) and hopeless_after(len(started) - (not as_it_goes)):
             count = bisect_left(
                 range(len(started)), True, key=lambda count: hopeless_after(count) is not None
             )
