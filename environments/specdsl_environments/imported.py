@@ -101,6 +101,12 @@ def read_results(plan: Plan, episodes: Sequence[PlannedEpisode], folder: Path) -
     return Imported({each.id: outcomes[each.id] for each in episodes if each.id in outcomes}, read)
 
 
+def check_settings(plan: Plan, episodes: Sequence[PlannedEpisode]) -> None:
+    """Raises an InputError for what is wrong whatever the files hold. It opens none."""
+    for episode in episodes:
+        _columns(plan, settings_for(plan.design, episode)["environment"].get("columns") or {})
+
+
 def _open_files(
     plan: Plan, episodes: Sequence[PlannedEpisode], folder: Path
 ) -> tuple[list[_ResultFile], dict[str, str]]:

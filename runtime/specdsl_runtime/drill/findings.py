@@ -126,6 +126,7 @@ class DrillReport:
     episodes: list[ArmRun] = field(default_factory=list)
     requests: list[FirstRequest] = field(default_factory=list)
     checks: list[CheckRun] = field(default_factory=list)
+    imports_results: bool = False  # then made-up rows stood in for its files
     made_up_episodes: int = 0
     rulings: list[RulePreview] = field(default_factory=list)
     wordings: list[SayPreview] = field(default_factory=list)

@@ -27,7 +27,7 @@ def project(found: DrillReport, plan: Plan, run: Run, executor: FastExecutor, sp
     for (stage, arm), members in by_arm(state).items():
         if ran := [p for p in members if p.status == "finished" or (p.used and p.status != "error")]:
             costs[stage, arm] = _measure(ran, planned[stage, arm], executor)
-            _warn(found, costs[stage, arm])
+            _warn(found, costs[stage, arm], endless=plan.design.stage(stage).environment.calendar_time)
         elif not explained:
             found.fail(f"arm {arm}", "Not one of its calls fitted the live drill's caps.", _MORE, stage)
     caps = list(_cap_projections(plan, episodes, costs))
@@ -71,13 +71,18 @@ def _measure(ran: Sequence[EpisodeState], planned: int, executor: FastExecutor) 
     )
 
 
-def _warn(found: DrillReport, cost: ArmCost) -> None:
+def _warn(found: DrillReport, cost: ArmCost, *, endless: bool) -> None:
     if cost.truncated_share:
         message = f"{cost.truncated_share:.0%} of its replies were truncated."
         found.warn(f"arm {cost.arm}", message, "Raise `max_tokens`, or those answers are lost.", cost.stage)
     if cost.at_least:
         message = "The live drill cut some of its episodes short, so its projection is too low."
-        found.warn(f"arm {cost.arm}", message, "Give a larger --spend or fewer --episodes.", cost.stage)
+        hint = (
+            "A drill makes only a box's first calls. Expect a real one to use up its `per_episode` budget."
+            if endless
+            else "Give a larger --spend or fewer --episodes."
+        )
+        found.warn(f"arm {cost.arm}", message, hint, cost.stage)
 
 
 def _cap_projections(

@@ -39,7 +39,7 @@ def forecast_reuse(
     try:
         state = workspace.read_state() if workspace.run.started else None
         options = replace(options, again=bool(state.closing) if state else options.again)
-        if not state or state.closing:
+        if (not state or state.closing) and (asked or plan.design.models):
             options.check(plan, None)
             found.reuse = _forecast(workspace, plan, compilation, options)
     except SpecdslError as error:

@@ -1,17 +1,20 @@
 """A drill from start to end: the free one, and then the live one if it was asked for."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from decimal import Decimal
+from pathlib import Path
 
 from specdsl.compiler.pipeline import Compilation
 from specdsl.errors import InputError, SpecdslError
 from specdsl.plan.canonical import plan_hash
+from specdsl.plan.episodes import PlannedEpisode
 from specdsl.plan.model import Plan
 from specdsl.scratch import scratch_folder
+from specdsl_environments.imported import check_settings
 from specdsl_environments.usercode import own_modules
 from specdsl_runtime.commands.earlier_runs import NO_REUSE, ReuseOptions
 from specdsl_runtime.commands.execute import run_session
@@ -31,6 +34,7 @@ from specdsl_runtime.drill.stand_in import stand_in
 from specdsl_runtime.drill.synthetic import imported_outcomes, made_up_rows, with_unknowns_of
 from specdsl_runtime.execution.jobs import JobResources
 from specdsl_runtime.execution.pins import check_git_pins
+from specdsl_runtime.executors.attempt_spec import runner
 from specdsl_runtime.journal.folder import RunFolder
 from specdsl_runtime.meter.providers import litellm as litellm_provider
 from specdsl_runtime.meter.providers.routing import sender
@@ -77,6 +81,8 @@ def _free(found: DrillReport, workspace: Workspace, plan: Plan, compilation: Com
         check_batched_models(plan)
     with _as_fault(found, "pin"):
         check_git_pins(plan, folder)
+    if not _check_environments(found, plan, episodes, folder):
+        return
     for name in sorted(declared_secrets(plan)):
         if not os.environ.get(name, "").strip():
             found.warn(f"secret {name}", "It is not set, so the drill left it empty.", "`execute` needs it.")
@@ -100,6 +106,25 @@ def _free(found: DrillReport, workspace: Workspace, plan: Plan, compilation: Com
         kinds = {kind: supply(whole, own) for kind, own in rows.items()}
         read_checks(found, whole, run, supply(whole, with_unknowns_of(whole, drilled, rows["random"])))
         check_analysis(found, whole, run, kinds)
+
+
+def _check_environments(
+    found: DrillReport, plan: Plan, episodes: Sequence[PlannedEpisode], folder: Path
+) -> bool:
+    """Finds what `execute` would refuse at once. Gives whether every environment can be loaded."""
+    loaded = True
+    for stage in plan.design.stages:
+        kind = stage.environment.kind
+        try:
+            if stage.environment.imports_results:
+                found.imports_results = True
+                check_settings(plan, [episode for episode in episodes if episode.stage == stage.name])
+            else:
+                runner(kind, folder)
+        except SpecdslError as error:
+            found.fail(f"environment {kind}", error.message, error.hint)
+            loaded = loaded and stage.environment.imports_results
+    return loaded
 
 
 def _require_live(plan: Plan) -> None:

@@ -49,7 +49,8 @@ def made_up_rows(plan: Plan, drilled: Sequence[EpisodeRow]) -> dict[str, list[Ep
             n: own[0] if constant else generator.choice(own) for n, own in choices[episode.stage].items()
         }
         calls, steps = example.calls[:_MOST_COPIED], example.steps[:_MOST_COPIED]
-        return EpisodeRow(episode, "finished", values, calls, steps)
+        endless = plan.design.stage(episode.stage).environment.calendar_time
+        return EpisodeRow(episode, "limit" if endless else "finished", values, calls, steps)
 
     random = [row_for(episode, constant=False) for episode in episodes]
     return {
@@ -89,5 +90,6 @@ def _choices(plan: Plan, stage: str, drilled: Sequence[EpisodeRow]) -> dict[str,
 def _ended_as(plan: Plan, row: EpisodeRow, status: Status) -> EpisodeRow:
     if status == "not_run":
         return EpisodeRow(row.episode, status, {})
+    status = row.status if status == "finished" else status
     lost = plan.design.measures if status in ("error", "cut") else ()
     return replace(row, status=status, values={n: value for n, value in row.values.items() if n not in lost})

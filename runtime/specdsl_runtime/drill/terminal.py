@@ -78,7 +78,7 @@ def _parameter(name: str, value: Any) -> str:
 
 
 def _episodes(found: DrillReport) -> Iterator[str]:
-    return _columns(
+    yield from _columns(
         (
             f"{run.stage}/{run.arm}",
             f"{sum(run.statuses.values())} of {run.planned:,}",
@@ -87,6 +87,8 @@ def _episodes(found: DrillReport) -> Iterator[str]:
         )
         for run in found.episodes
     )
+    if found.imports_results:
+        yield "Imported results were made up. No file was opened, so its columns and task ids are unchecked."
 
 
 def _checks(found: DrillReport) -> Iterator[str]:

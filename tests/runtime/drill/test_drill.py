@@ -2,6 +2,9 @@ import json
 
 import pytest
 
+from specdsl.errors import MissingExtra
+from specdsl_runtime.drill import session
+from specdsl_runtime.workspace import Workspace
 from tests.support.provider import Provider
 from tests.support.study import ANALYSIS, edit, journal, two_arms, write
 
@@ -227,7 +230,20 @@ def test_an_imported_study_is_drilled_without_its_results(cli, tmp_path):
     result = cli("drill", spec)
     assert result.code == 0, result.out + result.err
     assert "Rules, on 40 made-up episodes" in result.out
+    assert "No file was opened" in result.out
     assert "nothing to measure" in cli("drill", spec, "--live").err
+    edit(spec, 'yet.csv"', 'yet.csv", columns = { acc = "passed" }')
+    assert "Did you mean" in fault_at(cli("drill", spec, "--json"), "environment imported")["hint"]
+
+
+def test_a_missing_extra_is_one_fault_with_one_hint(tmp_path, monkeypatch):
+    def missing(kind, folder):
+        raise MissingExtra("`agent_box`", "mcp")
+
+    monkeypatch.setattr(session, "runner", missing)
+    found = session.drill(Workspace.at(two_arms(tmp_path)), session.DrillOptions(1))
+    [fault] = found.faults
+    assert ("hint" not in fault.message, "specdsl[mcp]" in fault.hint, found.episodes) == (True, True, [])
 
 
 def test_a_secret_is_never_shown(cli, tmp_path, provider):
