@@ -237,7 +237,10 @@ def _validate(
         return form.model_validate(given)
     except ValidationError as error:
         faults = [fault for fault in error.errors() if fault["type"] != "missing"]
-    for fault in faults:
+    firsts: dict[tuple[object, ...], ErrorDetails] = {}
+    for fault in faults:  # of a list's items, the first that is wrong in each way stands for the rest
+        firsts.setdefault((*(step for step in fault["loc"] if isinstance(step, str)), fault["type"]), fault)
+    for fault in firsts.values():
         name = str(fault["loc"][0])
         context.report(_explain(name, fault, settings[name].value.span))
     wrong = {fault["loc"][0] for fault in faults}

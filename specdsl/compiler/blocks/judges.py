@@ -2,7 +2,11 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from typing import Annotated
 
+from pydantic import BeforeValidator
+
+from specdsl.compiler import values
 from specdsl.compiler.blocks.templates import check_prompt
 from specdsl.compiler.context import Context
 from specdsl.compiler.forms import Form, Many, Raw, Read, Words, read_block
@@ -19,11 +23,18 @@ from specdsl.plan.expressions import Column, walk
 from specdsl.syntax.tree import Attribute, Name, Node
 
 
+def _as_label(value: values.Value) -> str:
+    """A whole number stands for its digits, so that a rubric can be `1..5`."""
+    if isinstance(value, values.Quantity) and value.whole and value.unit == "number":
+        return str(values.as_level(value))
+    return values.as_text(value)
+
+
 class JudgeForm(Form):
     model: Words
     sees: Raw
     prompt: Words
-    labels: Many[Words] = ()
+    labels: Many[Annotated[str, BeforeValidator(_as_label)]] = ()
     where: Raw = None
     compare: Many[Words] = ()
 

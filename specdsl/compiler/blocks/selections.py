@@ -18,7 +18,15 @@ from specdsl.compiler.typecheck.planned_rows import Planned, Rows
 from specdsl.compiler.typecheck.schemas import Schema
 from specdsl.compiler.typecheck.scope import Declared, Scope, attempt, values_in
 from specdsl.compiler.typecheck.shapes import row_value, spell_names
-from specdsl.compiler.typecheck.typed import Abandoned, Dimension, Typed, keys_of, names_of, own_columns
+from specdsl.compiler.typecheck.typed import (
+    Abandoned,
+    Dimension,
+    Field,
+    Typed,
+    keys_of,
+    names_of,
+    own_columns,
+)
 from specdsl.diagnostics import Problem, did_you_mean, listing
 from specdsl.methods.aggregates import AGGREGATES
 from specdsl.plan.analysis import RowChoice, Selection
@@ -286,7 +294,7 @@ def _across(
         column is None
         or not column.planned
         or not column.listed
-        or (column.type != "text" and name != "seed")
+        or (column.type != "text" and name != "seed" and not _is_numbered(column))
     ):
         if node is None:
             return name, ()
@@ -299,6 +307,11 @@ def _across(
     return name, list(dict.fromkeys(str(level) for level in column.levels if level in present))
 
 
+def _is_numbered(column: Field) -> bool:
+    """Whether each level can stand before a dot, as in `3.passed`."""
+    return column.levels is not None and all(type(level) is int and level >= 0 for level in column.levels)
+
+
 def _bad_across(catalog: Catalog, schema: Schema, name: str, span: Span) -> Exception:
     if name in catalog.context.broken:
         return Abandoned()
@@ -309,4 +322,5 @@ def _bad_across(catalog: Catalog, schema: Schema, name: str, span: Span) -> Exce
     if schema.find(name) is not None:
         side = f"mean(x where {name} == ... by task)"
         hint = f"Name the levels, or pair two of them by task, with no `pair`: `mean({side} - {side})`."
-    return Problem("bad-across", "`across` needs `seed`, or a factor whose levels are names.", span, hint)
+    message = "`across` needs `seed`, or a factor whose levels are names or whole numbers from 0 up."
+    return Problem("bad-across", message, span, hint)

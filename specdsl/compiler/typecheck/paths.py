@@ -19,7 +19,7 @@ from specdsl.syntax.tree import Node, Span
 
 def check_attribute(checker: Checker, node: tree.Attribute, scope: Scope) -> Typed:
     """`a.b`: a field of a constant map, an estimate's result, or a longer dotted path."""
-    node = _with_seed_named(node, scope)
+    node = _with_number_named(node, scope)
     context, owner = scope.context, node.owner
     if isinstance(owner, tree.Index):
         estimate = follow_lets(context, owner.owner)
@@ -138,15 +138,22 @@ def task_path(node: Node, scope: Scope) -> list[tuple[str | int, Span]] | None:
         node = node.owner
 
 
-def _with_seed_named(node: tree.Attribute, scope: Scope) -> tree.Attribute:
-    """Under `across = seed`, `2.passed` and `seed_2.passed` are `passed` at that seed."""
+def _with_number_named(node: tree.Attribute, scope: Scope) -> tree.Attribute:
+    """Under `across = k`, `2.passed` and `k_2.passed` are `passed` where that factor or seed is 2."""
     owner = node.owner
-    if scope.across != "seed" or (isinstance(owner, tree.Name) and owner.name in scope.names.estimates):
+    if scope.across != "seed" and not _has_numbered_levels(scope):
+        return node
+    if isinstance(owner, tree.Name) and owner.name in scope.names.estimates:
         return node
     if isinstance(owner, tree.Attribute):
-        return replace(node, owner=_with_seed_named(owner, scope))
-    seed = re.fullmatch(r"(?:seed_?)?(\d+)", scope.context.source(owner.span))
-    return node if seed is None else replace(node, owner=tree.Name(owner.span, seed[1]))
+        return replace(node, owner=_with_number_named(owner, scope))
+    level = re.fullmatch(rf"(?:{re.escape(scope.across)}_?)?(\d+)", scope.context.source(owner.span))
+    return node if level is None else replace(node, owner=tree.Name(owner.span, level[1]))
+
+
+def _has_numbered_levels(scope: Scope) -> bool:
+    levels = scope.qualifiers or ()
+    return bool(levels) and all(level.isdigit() for level in levels)
 
 
 def _joined(owner: Node, path: Sequence[tree.Name], span: Span) -> Node:
