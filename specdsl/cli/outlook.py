@@ -12,6 +12,7 @@ from specdsl_runtime.control.state import RunState
 from specdsl_runtime.meter.traffic.control import Wait
 
 _SAMPLE_SECONDS = 1.0
+_LEAST_SECONDS = 1.0  # of running time. Less is mostly the start-up, as after an early suspend
 _RECENT_SECONDS = 600.0
 _RECENT_EPISODES = 30
 _LONGEST_SHOWN = 365 * 86_400.0
@@ -57,7 +58,8 @@ class Outlook:
 
     def projection(self, state: RunState) -> str:
         if (now := time.monotonic()) >= self._due:
-            self._due, self._words = now + _SAMPLE_SECONDS, self._project(state)
+            self._due = now + _SAMPLE_SECONDS
+            self._words = self._project(state)
         return "" if state.pause else self._words
 
     def _project(self, state: RunState) -> str:
@@ -69,7 +71,10 @@ class Outlook:
         left, done = len(state.episodes) - state.ended, state.ended - samples[0][1]
         if done <= 0 or left <= 0 or state.submissions.calls:  # no pace says when a batch will end
             return ""
-        seconds = (elapsed - samples[0][0]) / done * left
+        if (measured := elapsed - samples[0][0]) < _LEAST_SECONDS:
+            self._due = 0.0  # look again soon
+            return ""
+        seconds = measured / done * left
         words = f"projected to finish in about {_span(seconds)}, at {_time_of_day(seconds)}"
         in_open = sum(progress.used_total.cost for progress in state.running.values())
         each = (state.settled.cost - in_open) / state.ended
