@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from specdsl.records.base import FORMAT_VERSION
+from tests.support.batch_provider import Batch, BatchProvider
 from tests.support.conversation import reply, turn_of
 from tests.support.provider import WIRES, Provider
 from tests.support.study import counts, journal, run_folder
@@ -67,5 +68,25 @@ def test_a_paused_run_resumes_on_its_recorded_replies(cli, tmp_path, stored):
     spend = result.json["spend"]
     assert (spend["calls"], spend["unsettled"]) == (2 * turns, 0)
     assert spend["cost"] == pytest.approx(turns * COST_OF_A_TURN)
+    assert (run_folder(spec) / "journal.jsonl").read_bytes().startswith(before)
+    cli.ok("verify", spec)
+
+
+def test_a_paused_run_collects_its_batches_and_submits_none_again(cli, tmp_path):
+    folder = shutil.copytree(Path(__file__).parent / "v2/paused/batch", tmp_path / "study")
+    spec = folder / "batch.prereg"
+    held = {batch["id"]: Batch(**batch) for batch in json.loads((folder / "held.json").read_text())}
+    before = (run_folder(spec) / "journal.jsonl").read_bytes()
+    first_task = cli.ok("status", spec, "--json").json["spend"]["cost"]
+
+    with BatchProvider() as provider:
+        provider.batches |= held
+        result = cli.ok("execute", spec, "--json", env=pointed_at(provider))
+
+    assert (provider.batches.keys(), len(provider.requests)) == (held.keys(), 4)
+    assert (result.json["status"], counts(result)) == ("complete", {"finished": 6})
+    assert result.json["estimates"]["rate"]["value"] == 1
+    spend = result.json["spend"]
+    assert (spend["calls"], spend["unsettled"], spend["cost"]) == (6, 0, pytest.approx(3 * first_task))
     assert (run_folder(spec) / "journal.jsonl").read_bytes().startswith(before)
     cli.ok("verify", spec)
