@@ -19,15 +19,19 @@ class Hint(str):
     """A hint that says exactly what to write, so that an editor can write it."""
 
     action: Literal["replace", "add", "acknowledge"]
-    new: str  # the word to write, the item to add to the block, or the key to acknowledge
+    new: tuple[str, ...]  # each choice of the word to write, the item to add, or the key to acknowledge
     old: str
 
     @classmethod
     def to(
-        cls, action: Literal["replace", "add", "acknowledge"], text: str, new: str, old: str = ""
+        cls,
+        action: Literal["replace", "add", "acknowledge"],
+        text: str,
+        new: str | list[str],
+        old: str = "",
     ) -> "Hint":
         hint = cls(text)
-        hint.action, hint.new, hint.old = action, new, old
+        hint.action, hint.new, hint.old = action, (new,) if isinstance(new, str) else tuple(new), old
         return hint
 
 
@@ -124,7 +128,8 @@ def nearest_names(name: str, choices: Iterable[str]) -> str:
         if len(name) > 2 and (name.lower() in choice or choice in name.lower().split("_"))
     ]
     nearest = dict.fromkeys([*related, *get_close_matches(name.lower()[:80], known, n=3, cutoff=0)])
-    return f"Did you mean {listing(list(nearest)[:3], 'or')}?"
+    offered = list(nearest)[:3]
+    return Hint.to("replace", f"Did you mean {listing(offered, 'or')}?", offered, name)
 
 
 def did_you_mean(name: str, choices: Iterable[str], otherwise: str | None = None) -> str:

@@ -16,27 +16,31 @@ class Fix:
     text: str
 
 
-def fix_for(draft: Draft, diagnostic: Diagnostic) -> Fix | None:
+def fixes_for(draft: Draft, diagnostic: Diagnostic) -> list[Fix]:
     if not isinstance(hint := diagnostic.hint, Hint):
-        return None
+        return []
+    return [fix for new in hint.new if (fix := _fix(draft, diagnostic.span, hint, new))]
+
+
+def _fix(draft: Draft, span: Span, hint: Hint, new: str) -> Fix | None:
     match hint.action:
         case "replace":
-            return _replace(draft, diagnostic.span, hint)
+            return _replace(draft, span, hint.old, new)
         case "add":
-            return _add(draft, f"Add `{hint.new.strip()}`", diagnostic.span.start, hint.new)
+            return _add(draft, f"Add `{new.strip()}`", span.start, new)
         case "acknowledge":
-            return _acknowledge(draft, hint.new)
+            return _acknowledge(draft, new)
 
 
-def _replace(draft: Draft, within: Span, hint: Hint) -> Fix | None:
+def _replace(draft: Draft, within: Span, old: str, new: str) -> Fix | None:
     """The old word must stand once in the place, or the fix could change the wrong one."""
-    pattern = re.escape(hint.old)
-    if hint.old[:1].isalnum():
+    pattern = re.escape(old)
+    if old[:1].isalnum():
         pattern = rf"(?<!\w){pattern}(?!\w)"
     found = list(re.compile(pattern).finditer(draft.text, within.start, within.end))
     if len(found) != 1:
         return None
-    return Fix(f"Change `{hint.old}` to `{hint.new}`", Span(*found[0].span()), hint.new)
+    return Fix(f"Change `{old}` to `{new}`", Span(*found[0].span()), new)
 
 
 def _add(draft: Draft, title: str, after: int, item: str) -> Fix | None:

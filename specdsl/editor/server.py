@@ -19,7 +19,7 @@ from specdsl.editor import lookup
 from specdsl.editor.completion import SuggestionKind, suggestions
 from specdsl.editor.cursor import Cursor
 from specdsl.editor.draft import Draft
-from specdsl.editor.fixes import fix_for
+from specdsl.editor.fixes import fixes_for
 from specdsl.errors import InputError
 from specdsl.syntax.formatter import format_spec
 from specdsl.syntax.tree import Span
@@ -180,7 +180,7 @@ async def quick_fixes(params: lsp.CodeActionParams) -> list[lsp.CodeAction]:
             shown.range.start.line <= params.range.end.line
             and params.range.start.line <= shown.range.end.line
         )
-        if near and (fix := fix_for(spec.draft, found)):
+        for fix in fixes_for(spec.draft, found) if near else []:
             edit = lsp.WorkspaceEdit({spec.uri: [spec.edit(fix.span, fix.text)]})
             actions.append(lsp.CodeAction(fix.title, lsp.CodeActionKind.QuickFix, [shown], edit=edit))
     return actions

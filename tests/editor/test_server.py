@@ -87,6 +87,7 @@ def test_it_pins_the_studys_code_without_running_it(editor):
         ("{{ task.question", "{{ question"),
         ("tango", "tanga"),
         ("exact", "exakt"),
+        ("mean", "maen"),
         ("gain.lower", "gain.lowr"),
         ("estimate", "estimat"),
         ("gpt-4o-mini", "gpt-4o-mimi"),
@@ -96,6 +97,17 @@ def test_it_pins_the_studys_code_without_running_it(editor):
 )
 def test_a_quick_fix_undoes_a_slip(editor, right, wrong):
     assert SPEC in fixes(editor, swap(right, wrong))
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        'let tone = "dry"\narm third { agent.extra_headers = { x = tone } }',
+        "let tone = task.answer\nlet same = reply == tone",
+    ],
+)
+def test_a_quick_fix_mends_a_name_that_would_be_read_as_text(editor, line):
+    assert SPEC + line in fixes(editor, SPEC + "tonne".join(line.rsplit("tone", 1)))
 
 
 def test_a_quick_fix_adds_a_missing_setting(editor):

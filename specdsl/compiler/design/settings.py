@@ -18,7 +18,7 @@ from specdsl.compiler.typecheck.catalog import Catalog
 from specdsl.compiler.typecheck.keys import check_key_expression
 from specdsl.compiler.typecheck.typed import own_columns
 from specdsl.compiler.values import Deferred, Mismatch, Quantity, Secret, Symbol, Value, as_level, describe
-from specdsl.diagnostics import Problem, closest
+from specdsl.diagnostics import Hint, Problem, closest
 from specdsl.plan.base import Level, Type
 from specdsl.plan.design import DEFERRED, SECRET, STAND_INS, Design, Stage
 from specdsl.plan.environments import SettingDeclaration
@@ -155,7 +155,9 @@ class Keys:
         own = (self.levels.keys() | self.context.lets.keys()) - {"arm", "stage", "seed"}
         near = closest(symbol, own, cutoff=0.82)
         message = f"`{symbol}` is not a factor or a let"
-        hint = f"Did you mean `{near}`?" if near else f'Define it, or write "{symbol}" if the text is meant.'
+        hint = f'Define it, or write "{symbol}" if the text is meant.'
+        if near:
+            hint = Hint.to("replace", f"Did you mean `{near}`?", near, symbol)
         if name.endswith("headers"):
             raise Problem("unknown-name", f"{message}.", span, hint)
         if near or name.endswith("argv"):

@@ -8,7 +8,7 @@ from specdsl.compiler.typecheck import units
 from specdsl.compiler.typecheck.operators import unknown_level
 from specdsl.compiler.typecheck.scope import Names, Scope
 from specdsl.compiler.typecheck.typed import Abandoned, Field, Typed, names_of
-from specdsl.diagnostics import Problem, closest, did_you_mean, listing
+from specdsl.diagnostics import Hint, Problem, closest, did_you_mean, listing
 from specdsl.plan.episodes import USAGE_COLUMNS
 from specdsl.plan.expressions import TASK_FIELD, Column, Reading, Result
 from specdsl.readers.names import find_name
@@ -120,7 +120,8 @@ def symbol_beside(scope: Scope, node: tree.Name, other: Typed) -> Typed | None:
             raise unknown_level(name, field, node.span)
     elif near := closest(name, [*scope.schema.fields, *scope.context.lets], cutoff=0.85):
         message = f"`{name}` is not a `let` or a column of {scope.schema.description}."
-        raise Problem("unknown-name", message, node.span, f'Did you mean `{near}`? For text, write "{name}".')
+        hint = Hint.to("replace", f'Did you mean `{near}`? For text, write "{name}".', near, name)
+        raise Problem("unknown-name", message, node.span, hint)
     return units.constant(name, node.span)
 
 
