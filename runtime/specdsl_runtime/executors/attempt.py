@@ -128,7 +128,7 @@ async def run_attempt(spec: AttemptSpec, meter: MeterClient, send: Send, endpoin
         # Whatever it returned after a refused call is no result, though `keep` may use it.
         return refusal if isinstance(outcome, BaseException) else replace(refusal, measures=outcome)
     if not isinstance(outcome, BaseException):
-        return Ending("finished", measures=outcome)
+        return caller.gave_up or Ending("finished", measures=outcome)
     if isinstance(outcome, EpisodeFailed):
         return Ending("retried" if outcome.retry else "error", str(outcome), failure=outcome.kind)
     return Ending("retried", str(outcome) if isinstance(outcome, SpecdslError) else describe_crash(outcome))

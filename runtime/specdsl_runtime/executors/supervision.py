@@ -58,9 +58,8 @@ async def supervise(
     A stop first refuses new calls, then waits for those in flight, and cancels the work only after that, so
     every reply that was paid for reaches the journal.
     """
-    task = asyncio.get_running_loop().create_task(_caught(work))
+    task = asyncio.get_running_loop().create_task(_caught(work, caller))
     listener = _StopListener(caller, meter)
-    task.add_done_callback(lambda _: caller.stop())
     try:
         await caller.stopped.wait()
         if not task.done():
@@ -79,10 +78,12 @@ async def supervise(
             unfinished.cancel()
 
 
-async def _caught(work: Coroutine[Any, Any, T]) -> T | BaseException:
+async def _caught(work: Coroutine[Any, Any, T], caller: Caller) -> T | BaseException:
     try:
         return await work
     except KeyboardInterrupt:
         raise
     except BaseException as error:  # `sys.exit` in an environment must not end the run
         return error
+    finally:
+        caller.end()

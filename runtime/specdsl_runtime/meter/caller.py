@@ -23,6 +23,8 @@ from specdsl_runtime.meter.providers.interface import Send, Sent
 from specdsl_runtime.meter.requests import Request
 from specdsl_runtime.secrets import reveal
 
+_LEAST_HOLD_SECONDS = 0.25  # a shorter wait for a reservation is only the time that it takes to journal it
+
 
 class Caller:
     def __init__(
@@ -33,14 +35,32 @@ class Caller:
         self.refusal: Ending | None = None  # the first reason why a call could not be answered
         self.calls: set[asyncio.Task[Reply | ProviderFault | None]] = set()
         self._unrecovered: dict[str, ProviderFault] = {}  # by role: an error that it handles, and is not past
+        # By role, until the work gets a reply: a fault that is being retried, and since when a call is held.
+        self._failing: dict[str, ProviderFault] = {}
+        self._held: dict[str, float] = {}
+        self._ended = False
+        self.gave_up: Ending | None = None  # set if the work ended without a reply that was kept from it
 
     def stop(self) -> None:
         """Send nothing more. Calls already sent still settle."""
         self.stopped.set()
 
     def refuse(self, ending: Ending) -> None:
-        self.refusal = self.refusal or ending
+        if not self._ended:  # a call that the work left behind cannot change its result
+            self.refusal = self.refusal or ending
         self.stop()
+
+    def end(self) -> None:
+        """The work is over. If its own timeout met a fault or our queue, its result is not the model's."""
+        self._ended = True
+        self.stop()
+        for role, since in self._held.items():
+            if time.monotonic() - since >= _LEAST_HOLD_SECONDS:
+                why = "the episode gave up on a call that the meter was still holding back"
+                self.gave_up = Ending("retried", f"{role}: {why} (a model's `timeout` leaves such waits out)")
+        for role, fault in self._failing.items():
+            why = f"{fault.message} (the episode gave up on the call before a retry succeeded)"
+            self.gave_up = Ending("retried", f"{role}: {why}", failure="provider")
 
     def unrecovered(self) -> Ending | None:
         for role, fault in self._unrecovered.items():
@@ -74,6 +94,9 @@ class Caller:
             )
         if earlier and self._unrecovered.get(role) is earlier:
             del self._unrecovered[role]
+        if self._failing or self._held:
+            self._failing.pop(role, None)
+            self._held.pop(role, None)
         return reply
 
     async def _shielded(self, role: str, request: Request) -> Reply | ProviderFault | None:
@@ -82,7 +105,8 @@ class Caller:
         `asyncio.shield` would do the same with two more callbacks for every call.
         """
         loop = asyncio.get_running_loop()
-        task, over = loop.create_task(self._call(role, request)), loop.create_future()
+        over: asyncio.Future[None] = loop.create_future()  # cancelled if the caller gives up
+        task = loop.create_task(self._call(role, request, over))
 
         def finish(done: asyncio.Task[Reply | ProviderFault | None]) -> None:
             self.calls.discard(done)
@@ -94,11 +118,13 @@ class Caller:
         await over
         return task.result()
 
-    async def _call(self, role: str, request: Request) -> Reply | ProviderFault | None:
+    async def _call(
+        self, role: str, request: Request, over: asyncio.Future[None]
+    ) -> Reply | ProviderFault | None:
         """Asks again after a fault. The owner holds each try until it is due, and says when to give up."""
         while True:
             try:
-                outcome = INTERRUPTED if self.stopped.is_set() else await self._try(role, request)
+                outcome = INTERRUPTED if self.stopped.is_set() else await self._try(role, request, over)
             except WriteFailed:
                 outcome = INTERRUPTED
             if isinstance(outcome, Reply):
@@ -112,14 +138,23 @@ class Caller:
             elif outcome.kind == "rejected":
                 self.refuse(Ending("error", _explained(role, outcome), failure="provider"))
             else:
+                if not over.cancelled():
+                    self._failing[role] = outcome
                 continue
             return None
 
-    async def _try(self, role: str, request: Request) -> Reply | Ending | ProviderFault:
+    async def _try(
+        self, role: str, request: Request, over: asyncio.Future[None]
+    ) -> Reply | Ending | ProviderFault:
+        asked = time.monotonic()
+        if awaited := not over.cancelled():
+            self._held.setdefault(role, asked)
         call = await self._meter.reserve(role, request)
+        model, began = self._models[role], time.monotonic()
+        if awaited and (not over.cancelled() or began - asked < _LEAST_HOLD_SECONDS):
+            self._held.pop(role, None)
         if not isinstance(call, int):
             return call
-        model, began = self._models[role], time.monotonic()
         outcome: Sent | ProviderFault
         try:
             outcome = await self._send(_revealed(model), request)
