@@ -19,7 +19,7 @@ COMPLETED = {"type": "response.completed", "response": {"status": "completed", "
 
 def read(wire, *events):
     async def chunks():
-        yield encode_events((None, event) for event in events)
+        yield b"".join(e if isinstance(e, bytes) else encode_events([(None, e)]) for e in events)
 
     received = Received(200, {})
     asyncio.run(receive(received, chunks(), wire, 0, None, 0))
@@ -49,6 +49,45 @@ def test_a_garbled_event_is_a_fault_and_a_keep_alive_is_not(wire, events):
 
 def test_a_completed_response_does_not_undo_an_error():
     assert "boom" in read(responses, {"type": "error", "message": "boom"}, COMPLETED)[1].message
+
+
+def ending(word):
+    return {"choices": [{"delta": {}, "finish_reason": word}]}
+
+
+@pytest.mark.parametrize(
+    ("wire", "events"),
+    [
+        (chat, (TEXT, ending("error"), STOP)),
+        (chat, (TEXT, ending("length"), ending("abort"))),
+        (chat, (TEXT, {"object": "error", "message": "boom"}, STOP)),
+        (chat, (TEXT, b'error: {"code": 500, "message": "boom"}\n\n', STOP)),
+        (messages, (b'event: error\ndata: {"message": "boom"}\n\n', *claude(9, output_tokens=5))),
+        (messages, ({"type": "error", "error": {"message": "boom"}}, *claude(9, output_tokens=5))),
+        (responses, (b'event: error\ndata: {"message": "boom"}\n\n', COMPLETED)),
+        (responses, [COMPLETED | {"type": "response.failed"}]),
+        (
+            responses,
+            [COMPLETED | {"response": {"status": "failed", "incomplete_details": {"reason": "max_tokens"}}}],
+        ),
+    ],
+)
+def test_no_other_word_in_a_stream_hides_its_error(wire, events):
+    assert "ended in an error" in read(wire, *events)[1].message
+
+
+@pytest.mark.parametrize("word", ["length", "content_filter"])
+def test_a_closing_stop_does_not_hide_that_a_reply_was_cut_short(word):
+    whole = chat.assemble([(None, event) for event in (TEXT, ending(""), ending(word), STOP)])
+    assert whole["choices"][0]["finish_reason"] == word
+
+
+@pytest.mark.parametrize(
+    "more",
+    [{"cost": {"input_cost": 0.2, "output_cost": 0.3}}, {"cost_details": {"upstream_inference_cost": 0.5}}],
+)
+def test_a_cost_with_no_total_is_not_zero(more):
+    assert read(chat, TEXT, STOP, used(1, **more))[0].cost == 500_000_000
 
 
 def test_a_later_usage_never_lowers_an_earlier_one():

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from specdsl_runtime.formats.endings import ERROR, finish_reason
 from specdsl_runtime.formats.interface import (
     BROKE_OFF,
     Event,
@@ -21,6 +22,7 @@ CONVERSATION = "messages"
 DONE = "[DONE]"
 # Some servers repeat these in every chunk. All other text comes in pieces.
 _WHOLE = frozenset({"role", "id", "type", "name", "format", "finish_reason", "native_finish_reason"})
+_CUT_SHORT = (ERROR, "length", "content_filter")
 
 
 def check(body: Json) -> None:
@@ -44,7 +46,7 @@ def assemble(events: Sequence[Event]) -> Json:
         if chunk.get("usage") and whole.get("usage"):
             chunk = chunk | {"usage": never_less(whole["usage"], chunk["usage"])}
         whole |= {field: value for field, value in chunk.items() if value or field not in whole}
-        if name == "error" and not whole.get("error"):
+        if (name == "error" or chunk.get("object") == "error") and not whole.get("error"):
             whole["error"] = data
         for part in objects_in(chunk.get("choices")):
             choice = choices.setdefault(str(part.get("index", 0)), {"index": part.get("index", 0)})
@@ -76,9 +78,17 @@ def _add(whole: Json, piece: Json) -> None:
             for item in value:
                 _add_item(whole[name], item)
         elif isinstance(value, str) and isinstance(held, str):
-            whole[name] = (value or held) if name in _WHOLE else held + value
+            if name not in _WHOLE:
+                whole[name] = held + value
+            elif value and not (name == "finish_reason" and _stands(held, value)):
+                whole[name] = value
         elif value is not None or name not in whole:
             whole[name] = value
+
+
+def _stands(earlier: str, later: str) -> bool:
+    """A gateway may close every stream with `stop`, whatever had ended it."""
+    return bool(earlier) and finish_reason(earlier) in _CUT_SHORT and finish_reason(later) != ERROR
 
 
 def _add_item(items: list[Any], item: Any) -> None:

@@ -42,6 +42,9 @@ class EventReader:
                 self._name = value.strip()
             elif not line:
                 self._end_event()
+            elif field == "error":  # older llama.cpp servers; to skip it would hide the failure
+                self._name = field
+                self._data.append(value.removeprefix(" "))
 
     def close(self) -> None:
         """Some servers leave out the last blank line."""

@@ -60,10 +60,11 @@ def _tool_call(block: Json) -> Json:
 def assemble(events: Sequence[Event]) -> Json:
     whole: Json = {}
     blocks: dict[str, Json] = {}
-    for _, data in events:
+    error: object = None
+    for kind, data in events:
         event = object_or_empty(data)
         index, delta = str(event.get("index")), object_or_empty(event.get("delta"))
-        match event.get("type"):
+        match kind if kind == "error" else event.get("type"):
             case "message_start":
                 whole = dict(object_or_empty(event.get("message")))
             case "content_block_start":
@@ -78,7 +79,9 @@ def assemble(events: Sequence[Event]) -> Json:
                 )
                 whole |= rest | delta | {"usage": usage}
             case "error":
-                whole["error"] = event.get("error") or event
+                error = event.get("error") or data or BROKE_OFF
+    if error:  # an SDK raises at this event, whatever follows it
+        whole["error"] = error
     for block in blocks.values():
         if "partial_json" in block:
             block["input"] = read_object(block.pop("partial_json"))

@@ -65,7 +65,11 @@ def tool_call(item: Json) -> Json:
 def assemble(events: Sequence[Event]) -> Json:
     found = [object_or_empty(data) for _, data in events]
     items = [event.get("item") for event in found if event.get("type") == "response.output_item.done"]
-    errors = [e.get("error") or e for e in found if e.get("type") == "error" or e.get("error")]
+    errors = [
+        event.get("error") or data
+        for (name, data), event in zip(events, found, strict=True)
+        if name == "error" or event.get("type") == "error" or event.get("error")
+    ]
     for event in reversed(found):
         if event.get("type") in _LAST_EVENTS:
             whole = object_or_empty(event.get("response"))
@@ -73,6 +77,7 @@ def assemble(events: Sequence[Event]) -> Json:
                 whole = whole | {"error": errors[-1]}
             # Some servers give the items only as they finish, or the status only in the event's name.
             status = whole.get("status") or event["type"].removeprefix("response.")
+            status = "failed" if event["type"] == "response.failed" else status
             return whole | {"status": status, "output": whole.get("output") or items}
     return {"output": items, "error": errors[-1] if errors else BROKE_OFF}
 

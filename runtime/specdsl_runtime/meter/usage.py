@@ -150,6 +150,8 @@ def _standard(raw: Json, answer: Json, translated: Json | None) -> Usage | None:
         *("reasoning_tokens", "thinking_tokens", "thoughts_tokens"),
     )
     cost = _reported_cost(fields, answer)
+    if cost is None and ("cost" in raw or "cost_details" in raw):
+        cost = _cost_of_parts(fields)
     beyond = max(0, total - inputs - outputs)
     if embedding:
         inputs, beyond = inputs + beyond, 0
@@ -231,6 +233,14 @@ def _reported_cost(fields: _UsageFields, answer: Json) -> int | None:
     if outside and _quantity(outside := outside.get("usd") if isinstance(outside, Mapping) else outside):
         dollars = max(dollars or Decimal(0), _amount(outside))
     return None if dollars is None else int(dollars.scaleb(9).to_integral_value(ROUND_CEILING))
+
+
+def _cost_of_parts(fields: _UsageFields) -> int | None:
+    """For a usage that says what its parts cost, or what its upstream charged, and gives no total."""
+    parts = [value for path, value in fields.values.items() if re.fullmatch(r"cost\.\w+_cost", path)]
+    upstream = fields.dollars("cost_details.upstream_inference_cost") or Decimal(0)
+    dollars = max(upstream, sum(map(_amount, parts), Decimal(0)))
+    return int(dollars.scaleb(9).to_integral_value(ROUND_CEILING)) or None
 
 
 def _hosted_tools(answer: Json) -> dict[str, float]:

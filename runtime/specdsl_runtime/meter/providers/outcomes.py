@@ -36,7 +36,8 @@ def stop_reasons(answer: Mapping[str, Any]) -> list[str]:
         found += [candidate.get("finishReason") for candidate in objects_in(answer["candidates"])]
     found += map(answer.get, ("stop_reason", "stopReason", "finish_reason", "done_reason"))
     if isinstance(answer.get("output"), list):
-        found.append(object_or_empty(answer.get("incomplete_details")).get("reason") or answer.get("status"))
+        status, why = answer.get("status"), object_or_empty(answer.get("incomplete_details")).get("reason")
+        found.append(status if status in ("failed", "cancelled") else why or status)
     return [str(reason)[:80] for reason in found if reason]
 
 
