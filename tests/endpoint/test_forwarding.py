@@ -232,3 +232,46 @@ def test_claudes_effort_becomes_another_providers(provider):
     _, sent = exchange(provider, "messages", body, name="openai/gpt-5.4", api_base=provider.api_base())
     assert provider.requests[0].body["reasoning_effort"] == "high"
     assert sent.altered == ("dropped `context_management`",)
+
+
+@pytest.mark.parametrize(
+    ("effort", "limit", "thinking"),
+    [
+        ("high", 8000, {"type": "enabled", "budget_tokens": 4096}),
+        ("high", 2000, {"type": "enabled", "budget_tokens": 1999}),
+        ("low", 1000, {"type": "disabled"}),
+    ],
+)
+def test_an_effort_becomes_a_budget_that_fits(provider, effort, limit, thinking):
+    claude = {"name": "anthropic/claude-sonnet-4-5", "api_base": provider.api_base("anthropic")}
+    _, sent = exchange(provider, "responses", {"reasoning": {"effort": effort}}, max_tokens=limit, **claude)
+    assert (provider.requests[0].body["thinking"], provider.requests[0].max_tokens) == (thinking, limit)
+    assert any("`max_tokens`" in change for change in sent.altered) == (limit < 8000)
+
+
+@pytest.mark.parametrize("route", ["chat/completions", "messages"])  # forwarded, and through LiteLLM
+@pytest.mark.parametrize(("header", "cost"), [("0.5", 500_000_000), ("1.5e-05", 15_000), ("None", None)])
+def test_a_cost_in_a_gateways_header_is_read(provider, route, header, cost):
+    provider.reply = Say("ok", headers={"X-LiteLLM-Response-Cost": header})
+    _, sent = exchange(provider, route, name="openai/m", api_base=provider.api_base())
+    assert getattr(sent.reply.usage, "cost", None) == cost
+
+
+def stopped(**more):
+    return {"choices": [{"message": {"role": "assistant", "content": "A"}, "finish_reason": "stop", **more}]}
+
+
+@pytest.mark.parametrize(
+    ("extra", "fails"),
+    [
+        (stopped(native_finish_reason="MALFORMED_FUNCTION_CALL"), True),
+        (stopped(provider_specific_fields={"native_finish_reason": "network_error"}), True),
+        ({"base_resp": {"status_code": 1013, "status_msg": "internal error"}}, True),
+        (stopped(native_finish_reason="normal"), False),
+        (stopped(native_finish_reason=None, provider_specific_fields=None), False),
+        ({"base_resp": {"status_code": 0, "status_msg": ""}}, False),
+    ],
+)
+def test_a_stop_does_not_hide_a_failure_that_is_named_beside_it(provider, extra, fails):
+    provider.reply = Say("A", extra=extra)
+    assert isinstance(exchange(provider, "chat/completions")[1], ProviderFault) == fails

@@ -78,7 +78,7 @@ def test_no_other_word_in_a_stream_hides_its_error(wire, events):
 
 @pytest.mark.parametrize("word", ["length", "content_filter"])
 def test_a_closing_stop_does_not_hide_that_a_reply_was_cut_short(word):
-    whole = chat.assemble([(None, event) for event in (TEXT, ending(""), ending(word), STOP)])
+    whole = chat.assemble([(None, event) for event in (TEXT, ending(""), ending("null"), ending(word), STOP)])
     assert whole["choices"][0]["finish_reason"] == word
 
 

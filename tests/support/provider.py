@@ -36,6 +36,7 @@ class Say:
     truncated: bool = False
     ending: str | None = None  # the provider's own word for why it ended, in place of the usual one
     extra: dict | None = None  # more fields of the reply
+    headers: dict | None = None  # of a reply that is not streamed
 
 
 @dataclass(frozen=True)
@@ -172,7 +173,7 @@ class Provider:
         if request.body.get("stream"):
             return await self._stream(http, request, list(STREAMS[wire](request, body)), fault)
         request.answer = body
-        return web.json_response(body)
+        return web.json_response(body, headers=said.headers)
 
     async def _stream(self, http, request, events, fault):
         if fault in ("cut", "stream_error"):

@@ -88,7 +88,8 @@ def _add(whole: Json, piece: Json) -> None:
 
 def _stands(earlier: str, later: str) -> bool:
     """A gateway may close every stream with `stop`, whatever had ended it."""
-    return bool(earlier) and finish_reason(earlier) in _CUT_SHORT and finish_reason(later) != ERROR
+    ended = earlier.lower() not in ("", "null", "none")  # some servers write these until the last chunk
+    return ended and finish_reason(earlier) in _CUT_SHORT and finish_reason(later) != ERROR
 
 
 def _add_item(items: list[Any], item: Any) -> None:

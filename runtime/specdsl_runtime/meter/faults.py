@@ -39,7 +39,8 @@ _FILTER = re.compile(
     r"|content exists risk",
     re.IGNORECASE,
 )
-_RATE_HEADERS = ("retry-after", "x-ratelimit-", "anthropic-ratelimit-", "ratelimit")
+COST_HEADER = "x-litellm-response-cost"  # where a LiteLLM gateway says what it charged, in dollars
+_READ_HEADERS = ("retry-after", "x-ratelimit-", "anthropic-ratelimit-", "ratelimit", COST_HEADER)
 
 
 class ProviderFault(Exception):
@@ -93,8 +94,9 @@ def cause_of(status: int, body: str) -> str | None:
     return "filter" if _FILTER.search(body) else None
 
 
-def rate_headers(headers: Mapping[str, str]) -> dict[str, str]:
-    return {low: value for name, value in headers.items() if (low := name.lower()).startswith(_RATE_HEADERS)}
+def read_headers(headers: Mapping[str, str]) -> dict[str, str]:
+    """Those about rate limits and cost, in lower case."""
+    return {low: value for name, value in headers.items() if (low := name.lower()).startswith(_READ_HEADERS)}
 
 
 def retry_after(headers: Mapping[str, str]) -> float | None:

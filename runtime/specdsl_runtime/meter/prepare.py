@@ -65,6 +65,7 @@ _PLACES = {
     | {"reasoning_effort": "reasoning.effort", "verbosity": "text.verbosity"},
     "embeddings": _same("user"),
 }
+_EFFORT_BUDGETS = {"minimal": 1024, "low": 1024, "medium": 2048, "high": 4096, "xhigh": 8192, "max": 16_384}
 _NOT_IN_BODY = CONNECTION | {"extra_body", "drop_params"}
 
 
@@ -186,6 +187,18 @@ def _fit_thinking(body: Json, limit: int, asked: Mapping[str, Any]) -> Iterator[
             rest = [edit for edit in edits if not str(edit.get("type")).startswith("clear_thinking")]
             body["context_management"] = body["context_management"] | {"edits": rest}
         yield "turned `thinking` off, since `max_tokens` has no room for its smallest budget"
+
+
+def fit_effort(model: ModelSetup, chat: Json) -> Iterator[str]:
+    """LiteLLM turns a harness's effort into a thinking budget for older Claudes, and does not fit it."""
+    target, budget = target_of(model.name), _EFFORT_BUDGETS.get(str(chat.get("reasoning_effort")), 0)
+    if not target or "messages" not in target.formats or budget < chat["max_tokens"]:
+        return
+    by_budget = target.row.get("supports_reasoning") and not target.row.get("supports_adaptive_thinking")
+    if by_budget and "thinking" not in chat and "reasoning_effort" not in model.parameters:
+        del chat["reasoning_effort"]
+        chat["thinking"] = {"type": "enabled", "budget_tokens": budget}
+        yield from _fit_thinking(chat, chat["max_tokens"], {})
 
 
 def has_brief(model: ModelSetup, request: Mapping[str, Any]) -> bool:

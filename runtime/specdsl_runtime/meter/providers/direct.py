@@ -16,7 +16,6 @@ from specdsl_runtime.meter.providers import outcomes, services, transport
 from specdsl_runtime.meter.providers.interface import Sent
 from specdsl_runtime.meter.providers.replies import plain_choice
 from specdsl_runtime.meter.providers.transport import LARGE_OUTPUT, Received
-from specdsl_runtime.meter.usage import read_usage
 
 
 async def send(
@@ -79,7 +78,7 @@ def read_reply(
     answer, forwarded = received.answer, FORMAT in request
     if received.status >= 300 or not answer:
         raise outcomes.refusal(received)
-    usage = read_usage(answer)
+    usage = outcomes.usage_of(received)
     if fault := outcomes.ended_in_error(received, usage):
         raise fault
     choices = [_finished(choice, wire) for choice in wire.read_choices(answer)]

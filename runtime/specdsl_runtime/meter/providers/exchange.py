@@ -8,7 +8,7 @@ from typing import Any
 from specdsl_runtime.formats import chat, messages, responses
 from specdsl_runtime.formats.events import read_object
 from specdsl_runtime.formats.interface import Json, WireFormat
-from specdsl_runtime.meter.faults import FaultKind, ProviderFault, kind_of, rate_headers
+from specdsl_runtime.meter.faults import FaultKind, ProviderFault, kind_of, read_headers
 from specdsl_runtime.meter.providers import outcomes
 from specdsl_runtime.meter.providers.direct import as_stream
 from specdsl_runtime.meter.providers.timeouts import ReplyTimeout
@@ -73,7 +73,7 @@ class WireExchange:
         sent.extensions = {**sent.extensions, "timeout": {**sent.extensions.get("timeout", {}), "read": None}}
         async with ReplyTimeout(self._timeout) as limit:
             response = await transmit(sent)
-            received = Received(response.status_code, rate_headers(response.headers))
+            received = Received(response.status_code, read_headers(response.headers))
             if wire is None or received.status >= 300:
                 received.answer, received.text = read_object(await response.aread()), response.text
             else:

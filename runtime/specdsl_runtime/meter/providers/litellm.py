@@ -32,7 +32,6 @@ from specdsl_runtime.meter.providers.interface import Sent
 from specdsl_runtime.meter.providers.replies import read_choices
 from specdsl_runtime.meter.providers.services import DEFAULT_TIMEOUT
 from specdsl_runtime.meter.providers.transport import Received
-from specdsl_runtime.meter.usage import read_usage
 
 _SWITCHES = {
     "LITELLM_OFFLINE_MODE": "true",
@@ -85,7 +84,7 @@ async def send(model: ModelSetup, request: Mapping[str, Any]) -> Sent:
     response = await _complete(arguments, exchange, embeds=embeds)
     failed, received = isinstance(response, ProviderFault), exchange.received or Received(200, {})
     counted = None if failed or response.get("usage") is None else response.get("usage").model_dump()
-    usage = read_usage(exchange.answer, counted) if received.status < 300 else None
+    usage = outcomes.usage_of(received, counted) if received.status < 300 else None
     if received.status < 300 and (fault := outcomes.ended_in_error(received, usage)):
         raise exchange.without_keys(fault, arguments)
     if failed:

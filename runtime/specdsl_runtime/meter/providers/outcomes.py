@@ -12,7 +12,7 @@ from specdsl_runtime.formats import chat, messages, responses
 from specdsl_runtime.formats.endings import ERROR, finish_reason
 from specdsl_runtime.formats.events import read_object
 from specdsl_runtime.formats.interface import Json, object_or_empty, objects_in
-from specdsl_runtime.meter.faults import FaultKind, ProviderFault, cause_of, kind_of, retry_after
+from specdsl_runtime.meter.faults import COST_HEADER, FaultKind, ProviderFault, cause_of, kind_of, retry_after
 from specdsl_runtime.meter.prepare import OUTPUT_LIMITS
 from specdsl_runtime.meter.providers.interface import Sent
 from specdsl_runtime.meter.providers.transport import Received
@@ -25,8 +25,19 @@ _CONVERSATION = frozenset(
 )
 _TOOL_LISTS = ("tools", "functions")
 _BUSY = re.compile(r"overloaded|rate_limit|slow_down", re.IGNORECASE)
+_FAILED = re.compile(
+    r"error(?!_toxic)|fail|abort|cancel|timeout|malformed|unexpected|insufficient", re.IGNORECASE
+)
 _MESSAGE_LENGTH = 1000
 _SHORTEST_KEY = 8
+
+
+def usage_of(received: Received, translated: Json | None = None) -> Usage | None:
+    """As `read_usage`, with a cost that only a header gives."""
+    answer = received.answer
+    if cost := received.headers.get(COST_HEADER):
+        answer = answer | {"cost": answer.get("cost") or cost}
+    return read_usage(answer, translated)
 
 
 def stop_reasons(answer: Mapping[str, Any]) -> list[str]:
@@ -70,9 +81,13 @@ def with_unstated_endings(sent: Sent, answer: Mapping[str, Any], body: Mapping[s
 def ended_in_error(received: Received, usage: Usage | None) -> ProviderFault | None:
     """The fault of a 200 that says that it failed, or that ended for a reason which we do not know."""
     answer = received.answer
-    problems = [holder.get("error") for holder in (answer, *objects_in(answer.get("choices")))]
+    choices = objects_in(answer.get("choices"))
+    problems = [holder.get("error") for holder in (answer, *choices)]
     problem = next(filter(None, problems), None)
+    if (status := object_or_empty(answer.get("base_resp"))).get("status_code"):  # as MiniMax reports one
+        problem = problem or {"message": status.get("status_msg"), "code": status["status_code"]}
     unknown = next((reason for reason in stop_reasons(answer) if finish_reason(reason) == ERROR), None)
+    unknown = unknown or _upstream_failure(choices)
     if not problem and not unknown:
         return None
     began = received.first_token is not None or any(map(answer.get, ("choices", "content", "output")))
@@ -92,6 +107,16 @@ def ended_in_error(received: Received, usage: Usage | None) -> ProviderFault | N
     )
 
 
+def _upstream_failure(choices: list[Json]) -> str | None:
+    """A gateway may write `stop` for an ending that it has no word for, and keep the provider's beside it."""
+    for choice in choices:
+        for holder in (choice, choice.get("provider_specific_fields")):
+            word = object_or_empty(holder).get("native_finish_reason")
+            if isinstance(word, str) and _FAILED.search(word):
+                return word[:80]
+    return None
+
+
 def _error_type(received: Received) -> Json:
     return {"type": "error"} if "content" in received.answer else {}
 
@@ -109,7 +134,7 @@ def refusal(received: Received) -> ProviderFault:
     body = received.answer if cause else None
     wait = retry_after(received.headers)
     # An error reply is free unless it says otherwise. An overflow, a filter or a bad key ran nothing.
-    usage = None if cause or kind == "account" else read_usage(received.answer)
+    usage = None if cause or kind == "account" else usage_of(received)
     return ProviderFault(kind, message, wait, status, usage, headers=received.headers, cause=cause, body=body)
 
 

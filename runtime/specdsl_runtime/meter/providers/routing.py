@@ -170,6 +170,7 @@ class _Router:
         except BadRequest as problem:
             raise ProviderFault("rejected", f"the request cannot be translated: {problem}") from None
         altered += asked.pop(ALTERED, ())
+        altered += prepare.fit_effort(model, asked)
         effort = object_or_empty(asked.get("output_config")).get("effort")
         if effort and "claude" not in model.name and "output_config" not in model.parameters:
             asked = {"reasoning_effort": effort} | asked  # other providers' name for it

@@ -14,7 +14,7 @@ from urllib.parse import urljoin, urlsplit
 from specdsl.limits import FILE_BYTES
 from specdsl_runtime.formats.events import EventReader, read_object
 from specdsl_runtime.formats.interface import Event, Json, WireFormat, object_or_empty, objects_in
-from specdsl_runtime.meter.faults import FaultKind, ProviderFault, rate_headers
+from specdsl_runtime.meter.faults import FaultKind, ProviderFault, read_headers
 from specdsl_runtime.meter.providers.timeouts import ReplyTimeout
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ _SESSIONS: dict[asyncio.AbstractEventLoop, "aiohttp.ClientSession"] = {}
 @dataclass(slots=True)
 class Received:
     status: int
-    headers: dict[str, str]  # those about rate limits
+    headers: dict[str, str]  # those about rate limits and cost
     text: str = ""  # of a reply that was not a stream
     answer: Json = field(default_factory=dict)  # the reply's JSON, or what its events amount to
     events: list[Event] | None = None
@@ -58,7 +58,7 @@ async def post(
                     if moved != url and _may_follow(url, moved):
                         url = moved
                         continue
-                    received = Received(response.status, rate_headers(response.headers))
+                    received = Received(response.status, read_headers(response.headers))
                     await receive(
                         received, response.content.iter_any(), wire, began, limit, seconds * streamed
                     )
@@ -89,7 +89,7 @@ async def request(
                 ssl=_tls(url),
             ) as response,
         ):
-            received, body = Received(response.status, rate_headers(response.headers)), await response.read()
+            received, body = Received(response.status, read_headers(response.headers)), await response.read()
             if response.status >= 300:
                 received.text, received.answer = body.decode(errors="replace"), read_object(body)
             moved = response.headers.get("location")
