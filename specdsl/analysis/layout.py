@@ -104,7 +104,7 @@ class _CellSetups:
         return Setup(self._kind, resolve(self._environment, episode), models)
 
 
-class Setups:
+class PlanSetups:
     """For many episodes of one plan."""
 
     def __init__(self, plan: Plan) -> None:

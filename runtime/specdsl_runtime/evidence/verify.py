@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from specdsl.analysis.layout import Setups
+from specdsl.analysis.layout import PlanSetups
 from specdsl.errors import InputError, IntegrityError
 from specdsl.plan.canonical import design_hash, plan_hash
 from specdsl.records.calls import TextStored
@@ -182,7 +182,7 @@ def _mispriced(run: Run) -> Iterator[str]:
     state = run.state
     if any(deviation.kind == "design" for deviation in state.deviations):
         return  # prices may have changed under way; replay has still held each call to its caps
-    setups = Setups(state.plan)
+    setups = PlanSetups(state.plan)
     for progress in state.known.values():
         models = setups.of(progress.episode).models if progress.calls else {}
         for call in progress.calls:

@@ -8,7 +8,7 @@ from importlib.metadata import entry_points
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from specdsl.analysis.layout import Setups, acting_roles
+from specdsl.analysis.layout import PlanSetups, acting_roles
 from specdsl.errors import InputError
 from specdsl.plan.additions import unhidden_columns
 from specdsl.plan.base import Type
@@ -69,7 +69,7 @@ class AttemptSpecs:
         self._run, self._plan, self._folder = run, run.state.plan, folder
         self._roles = acting_roles(self._plan)
         self._run_folder = run.folder.path.absolute()
-        self.setups = Setups(self._plan)
+        self.setups = PlanSetups(self._plan)
         self._measures: dict[str, dict[str, Type]] = {}  # by kind of environment
 
     def next_for(self, progress: EpisodeState) -> AttemptSpec:
