@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from importlib.metadata import entry_points
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -70,21 +70,19 @@ class AttemptSpecs:
         self._roles = acting_roles(self._plan)
         self._run_folder = run.folder.path.absolute()
         self.setups = PlanSetups(self._plan)
-        self._measures: dict[str, dict[str, Type]] = {}  # by kind of environment
+        self._measures = cache(partial(_required_measures, self._plan))
 
     def next_for(self, progress: EpisodeState) -> AttemptSpec:
         """With the state that an earlier attempt saved, if any."""
         run, episode = self._run, progress.episode
         setup = self.setups.of(episode)
-        if setup.kind not in self._measures:
-            self._measures[setup.kind] = _required_measures(self._plan, setup.kind)
         stored = None if progress.saved_at is None else run.fetch(progress.saved_at - 1)
         return AttemptSpec(
             # `setup` holds its own frozen values, and the whole table may be large.
             episode=episode if episode.frozen is None else replace(episode, frozen=None),
             setup=setup,
             schedule=self._plan.design.stage(episode.stage).schedule,
-            measures=dict(self._measures[setup.kind]),
+            measures=dict(self._measures(setup.kind)),
             roles=self._roles,
             saved=run.scrubber.restore(stored.saved) if stored else None,
             folder=self._folder,
