@@ -167,6 +167,7 @@ def test_the_keyboard_reaches_a_pair_which_survives_a_reload_and_back(tmp_path, 
     page = visit(make_record(tmp_path, spec, measure=failing, files={"t.csv": tasks}))
 
     def press_on(selector, key="Enter"):
+        expect(page.locator(selector).first).to_be_visible()  # a menu is filled in just after it opens
         for _ in range(60):
             if page.evaluate("selector => document.activeElement.matches(selector)", selector):
                 return page.keyboard.press(key)
