@@ -257,6 +257,23 @@ def test_a_cost_in_a_gateways_header_is_read(provider, route, header, cost):
     assert getattr(sent.reply.usage, "cost", None) == cost
 
 
+@pytest.mark.parametrize(("body", "header"), [(0.5, "0.25"), ({"usd": 0.25}, "0.5")])
+def test_the_higher_of_a_bodys_cost_and_a_headers_is_read(provider, body, header):
+    provider.reply = Say("ok", extra={"cost": body}, headers={"X-LiteLLM-Response-Cost": header})
+    assert exchange(provider, "chat/completions")[1].reply.usage.cost == 500_000_000
+
+
+@streaming_routes
+@pytest.mark.parametrize(
+    ("text", "cost", "partial"), [("A", {}, True), ("", {}, False), ("A", {"cost": 1}, False)]
+)
+def test_no_output_tokens_beside_a_text_is_no_count(provider, route, text, cost, partial):
+    provider.reply = Say(
+        text, extra={"usage": {"input_tokens": 9, "output_tokens": 0, **cost}}, truncated=True
+    )
+    assert getattr(exchange(provider, route)[1].reply.usage, "partial", False) == partial
+
+
 def stopped(**more):
     return {"choices": [{"message": {"role": "assistant", "content": "A"}, "finish_reason": "stop", **more}]}
 

@@ -3,7 +3,7 @@ import time
 import pytest
 
 from tests.support.cli import wait_until
-from tests.support.provider import WIRES, Fault, Provider
+from tests.support.provider import WIRES, Fault, Provider, Say
 from tests.support.study import counts, every_byte, journal, run_folder, two_arms, verdict_text
 
 KEY = "sk-test-4f9a1c77e2b84d0f9b6e"
@@ -65,8 +65,17 @@ def test_a_bad_account_pauses_at_once_and_its_episodes_run_on_resume(cli, study,
     assert counts(cli.ok("execute", spec, "--json")) == {"finished": 2}
 
 
-def test_no_usage_is_never_free(cli, study):
-    spec = study(Fault("no_usage"))
+@pytest.mark.parametrize(
+    "reply",
+    [
+        Fault("no_usage"),
+        Say("ok", extra={"usage": {"input_tokens": 9, "output_tokens": 0}}),
+        Say("ok", extra={"usage": {"input_tokens": 0, "output_tokens": 1}}),
+    ],
+    ids=["absent", "no output", "no input"],
+)
+def test_no_usage_is_never_free(cli, study, reply):
+    spec = study(reply)
     paused = cli("execute", spec, "--json")
     assert (paused.code, paused.json["spend"]["cost"]) == (4, 0)
     assert paused.json["spend"]["unsettled"] >= study.provider.bill

@@ -6,7 +6,7 @@ Each field of a reply's usage is either understood or kept under its name, so th
 import math
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from decimal import ROUND_CEILING, Decimal
 from typing import Any
 
@@ -109,7 +109,7 @@ class _UsageFields:
         return found
 
 
-def read_usage(answer: Json, translated: Json | None = None) -> Usage | None:
+def read_usage(answer: Json, translated: Json | None = None, header_cost: str | None = None) -> Usage | None:
     """None unless the counts make sense.
 
     `translated` is LiteLLM's account of the same usage. It drops what it does not know and fills in zeros, so
@@ -117,6 +117,8 @@ def read_usage(answer: Json, translated: Json | None = None) -> Usage | None:
     """
     raw = _object(answer.get("usage"))
     try:
+        if header_cost and _quantity(header_cost) > _quantity(_outside_cost(answer)):
+            answer = {**answer, "cost": header_cost}
         if "usageMetadata" in answer:
             return _gemini(answer)
         if "inputTokens" in raw:
@@ -128,6 +130,13 @@ def read_usage(answer: Json, translated: Json | None = None) -> Usage | None:
         return _standard(translated, answer, None) if translated else None
     except _Unreadable:
         return None
+
+
+def as_floor(usage: Usage) -> Usage:
+    """For counts that cannot be the whole. A cost that the provider states still settles the call."""
+    if isinstance(usage, DetailedUsage) and usage.cost:
+        return usage
+    return DetailedUsage(**asdict(usage) | {"partial": True})
 
 
 def usage_from_json(fields: Json) -> Usage:
@@ -229,10 +238,14 @@ def _reported_cost(fields: _UsageFields, answer: Json) -> int | None:
         dollars = None if upstream is None else upstream + (dollars or 0)
     if fields.has("cost_in_usd_ticks"):
         dollars = max(dollars or Decimal(0), Decimal(fields.count("cost_in_usd_ticks")).scaleb(-10))
-    outside = answer.get("cost")
-    if outside and _quantity(outside := outside.get("usd") if isinstance(outside, Mapping) else outside):
+    if "cost" in answer and _quantity(outside := _outside_cost(answer)):
         dollars = max(dollars or Decimal(0), _amount(outside))
     return None if dollars is None else int(dollars.scaleb(9).to_integral_value(ROUND_CEILING))
+
+
+def _outside_cost(answer: Json) -> object:
+    cost = answer.get("cost")
+    return cost.get("usd") if isinstance(cost, Mapping) else cost
 
 
 def _cost_of_parts(fields: _UsageFields) -> int | None:
@@ -293,6 +306,7 @@ def _gemini(answer: Json) -> Usage:
         "image_output": of("IMAGE", "candidates", "response"),
         "unexplained": unexplained,
     }
+    cost = _reported_cost(fields, answer)
     uses = {"video_output_tokens": of("VIDEO", "candidates", "response"), **fields.unknown()}
     for candidate in _objects(answer.get("candidates")):
         grounding = _object(candidate.get("groundingMetadata"))
@@ -300,7 +314,7 @@ def _gemini(answer: Json) -> Usage:
         maps = any("maps" in chunk for chunk in _objects(grounding.get("groundingChunks")))
         name = "maps_search" if maps else "web_search"
         uses[name] = uses.get(name, 0) + max(maps, len(queries) if isinstance(queries, list) else 0)
-    return _usage(counts, tokens, uses, _options(answer, fields), None)
+    return _usage(counts, tokens, uses, _options(answer, fields), cost)
 
 
 def _from_bedrock(raw: Json) -> Json:

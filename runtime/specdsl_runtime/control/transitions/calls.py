@@ -141,7 +141,8 @@ def _trouble(call: CallState, record: CallSettled) -> str | None:
             "unknown. Give the rate in the model's `price`."
         )
     if record.cost is None:
-        return "reported no usage, so its cost is unknown."
+        reported = "only part of its usage" if record.at_least else "no usage"
+        return f"reported {reported}, so its cost is unknown."
     if call.charged.at_least(call.reserved) == call.reserved:
         return None
     return (

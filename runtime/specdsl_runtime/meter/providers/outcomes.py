@@ -16,7 +16,7 @@ from specdsl_runtime.meter.faults import COST_HEADER, FaultKind, ProviderFault, 
 from specdsl_runtime.meter.prepare import OUTPUT_LIMITS
 from specdsl_runtime.meter.providers.interface import Sent
 from specdsl_runtime.meter.providers.transport import Received
-from specdsl_runtime.meter.usage import read_usage
+from specdsl_runtime.meter.usage import as_floor, read_usage
 
 NO_STATED_ENDING = "accepted replies with no finish reason"
 
@@ -33,11 +33,18 @@ _SHORTEST_KEY = 8
 
 
 def usage_of(received: Received, translated: Json | None = None) -> Usage | None:
-    """As `read_usage`, with a cost that only a header gives."""
-    answer = received.answer
-    if cost := received.headers.get(COST_HEADER):
-        answer = answer | {"cost": answer.get("cost") or cost}
-    return read_usage(answer, translated)
+    """As `read_usage`, in the light of the reply's headers and text."""
+    usage = read_usage(received.answer, translated, received.headers.get(COST_HEADER))
+    if usage and not (usage.input_tokens and usage.output_tokens) and _has_output(received.answer):
+        return as_floor(usage)  # some gateways write 0 for a count that they never had
+    return usage
+
+
+def _has_output(answer: Json) -> bool:
+    if any(object_or_empty(c.get("content")).get("parts") for c in objects_in(answer.get("candidates"))):
+        return True
+    said = (choice["message"] for wire in (chat, messages, responses) for choice in wire.read_choices(answer))
+    return any(any(map(message.get, ("content", "reasoning_content", "tool_calls"))) for message in said)
 
 
 def stop_reasons(answer: Mapping[str, Any]) -> list[str]:
