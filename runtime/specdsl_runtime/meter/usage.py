@@ -6,7 +6,7 @@ Each field of a reply's usage is either understood or kept under its name, so th
 import math
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from decimal import ROUND_CEILING, Decimal
 from typing import Any
 
@@ -136,7 +136,7 @@ def as_floor(usage: Usage) -> Usage:
     """For counts that cannot be the whole. A cost that the provider states still settles the call."""
     if isinstance(usage, DetailedUsage) and usage.cost:
         return usage
-    return DetailedUsage(**asdict(usage) | {"partial": True})
+    return replace(DetailedUsage(**asdict(usage)), partial=True)
 
 
 def usage_from_json(fields: Json) -> Usage:
