@@ -1,6 +1,7 @@
 """Whether ten times the work costs about ten times as much."""
 
 import shutil
+from statistics import fmean
 
 from benchmarks.measuring import SPECDSL, at_most, duration, execute, measure, memory
 from benchmarks.studies import journal_of, write_study
@@ -17,10 +18,16 @@ async def run(episode):
 
 def episodes(folder, quick):
     few = 20 if quick else 10_000
-    small, large = (_life(folder / str(count), count) for count in (few, 10 * few))
-    for command, cost in large.items():
-        work, before = f"{command}, {10 * few:,} scripted episodes", small[command].seconds
-        yield at_most(work, duration(cost.seconds), f"{few:,}: {duration(before)}", cost.seconds / before, 12)
+    # One short run can fall in a quick or a slow spell of a shared machine, so some go on each side.
+    each_side = 0 if quick else 2
+    counts = [few] * each_side + [10 * few] + [few] * max(each_side, 1)
+    lives = [_life(folder / str(place), count) for place, count in enumerate(counts)]
+    for command, cost in lives.pop(each_side).items():
+        work, small = (
+            f"{command}, {10 * few:,} scripted episodes",
+            fmean(life[command].seconds for life in lives),
+        )
+        yield at_most(work, duration(cost.seconds), f"{few:,}: {duration(small)}", cost.seconds / small, 12)
         yield memory(work, cost.megabytes, 400)
 
 

@@ -1,5 +1,6 @@
 """Times one way to bootstrap a ratio of sums, without its imports. The command line is WAY CLUSTERS DRAWS."""
 
+import gc
 import json
 import random
 import sys
@@ -76,7 +77,9 @@ def main():
         lower, upper = interval()
         times.append(time.perf_counter() - began)
         assert lower < sum(x) / sum(y) < upper
-        del interval  # or the peak memory would be that of two studies' rows
+        # Or the peak memory would be that of two studies' rows, which lie in reference cycles.
+        del interval
+        gc.collect()
     print(json.dumps({"seconds": min(times)}))
 
 
