@@ -265,7 +265,7 @@ def test_the_higher_of_a_bodys_cost_and_a_headers_is_read(provider, body, header
 
 @streaming_routes
 @pytest.mark.parametrize(
-    ("text", "cost", "partial"), [("A", {}, True), ("", {}, False), ("A", {"cost": 1}, False)]
+    ("text", "cost", "partial"), [("A", {}, True), ("", {}, False), ("A", {"cost": 1}, True)]
 )
 def test_no_output_tokens_beside_a_text_is_no_count(provider, route, text, cost, partial):
     provider.reply = Say(
@@ -284,6 +284,7 @@ def stopped(**more):
         (stopped(native_finish_reason="MALFORMED_FUNCTION_CALL"), True),
         (stopped(provider_specific_fields={"native_finish_reason": "network_error"}), True),
         ({"base_resp": {"status_code": 1013, "status_msg": "internal error"}}, True),
+        (stopped(message={"role": "assistant", "content": "", "error": {"message": "upstream"}}), True),
         (stopped(native_finish_reason="normal"), False),
         (stopped(native_finish_reason=None, provider_specific_fields=None), False),
         ({"base_resp": {"status_code": 0, "status_msg": ""}}, False),

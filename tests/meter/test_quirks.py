@@ -8,7 +8,7 @@ from specdsl.plan.setup import ModelSetup
 from specdsl_environments.episode import EpisodeOver, ProviderRefused
 from specdsl_runtime.formats import FORMAT
 from specdsl_runtime.meter.prepare import prepare
-from specdsl_runtime.meter.providers.outcomes import NO_STATED_ENDING, refusal
+from specdsl_runtime.meter.providers.outcomes import NO_OUTPUT, NO_STATED_ENDING, refusal
 from specdsl_runtime.meter.providers.transport import Received
 from tests.endpoint.test_forwarding import HELLO, exchange, harness
 from tests.support.provider import Provider, Say, Tokens
@@ -45,6 +45,27 @@ def test_a_server_that_never_gives_a_reason_is_asked_once_and_named_in_the_verdi
         assert counts(cli.ok("execute", spec, "--json")) == {"finished": 2}
     assert len(provider.requests) == 2
     assert NO_STATED_ENDING in " ".join(verdict_text(spec).split())
+
+
+@pytest.mark.parametrize("route", NO_REASON)
+@pytest.mark.parametrize(("used", "noted"), [(0, (NO_OUTPUT,)), (2, ())])
+def test_an_empty_reply_is_noted_if_the_model_wrote_no_token(route, used, noted):
+    with Provider(Say("", tokens=Tokens(9, used))) as provider:
+        assert exchange(provider, route)[1].altered == noted
+
+
+def test_a_claim_that_rests_on_one_arms_empty_replies_says_so(cli, tmp_path):
+    empty = Say("", tokens=Tokens(9, 0))
+    with Provider(lambda request: empty if request.body["model"] == "mute" else "ok") as provider:
+        spec = two_arms(tmp_path, provider.settings(), tasks=2)
+        text = spec.read_text().replace("arm b {}", 'arm b { agent.name = "openai/mute" }')
+        spec.write_text(text + "\nclaim worse { require down = gain.value < 0pp }\n")
+        [caveat] = [
+            caveat
+            for caveat in cli.ok("execute", spec, "--json").json["claims"]["worse"]["caveats"]
+            if caveat["code"] == "request-altered"
+        ]
+    assert NO_OUTPUT in caveat["text"]
 
 
 def test_one_arms_model_is_not_held_to_the_reasons_that_anothers_gives(cli, tmp_path):

@@ -232,11 +232,23 @@ def test_counts_that_make_no_sense_are_unknown(answer):
 
 
 @pytest.mark.parametrize(
-    ("usage", "floor"), [({"prompt_tokens": 1000, "total_tokens": 1100}, PLAIN), ({"cost": 5}, "5")]
+    ("usage", "floor"),
+    [
+        ({"prompt_tokens": 1000, "total_tokens": 1100}, PLAIN),
+        ({"cost": 5}, "5"),
+        ({"prompt_tokens": 0, "completion_tokens": 0, "cost": 5}, "5"),
+        ({"prompt_tokens": -1, "completion_tokens": "many", "cost": 5}, "5"),
+    ],
 )
 def test_a_usage_that_lacks_a_count_is_only_a_floor(usage, floor):
     assert read_usage({"usage": usage}).partial
     assert charged({"usage": usage})[0] == Decimal(floor)
+
+
+@pytest.mark.parametrize("usage", [{"prompt_tokens": 0, "completion_tokens": 0}, {"cost": float("nan")}])
+def test_a_headers_cost_outlasts_a_usage_that_makes_no_sense(usage):
+    found = read_usage({"usage": usage}, header_cost="5")
+    assert (found.cost, found.partial) == (5_000_000_000, True)
 
 
 def test_litellms_account_is_believed_only_for_a_shape_that_we_cannot_read():
@@ -286,5 +298,6 @@ def test_any_damage_to_a_usage_is_unknown_or_is_charged_for_its_total(case, data
     answer[place] = answer[place] | {data.draw(st.sampled_from([*answer[place], "novel"])): data.draw(JSON)}
     if usage := read_usage(answer):
         total = answer[place].get("total_tokens")
-        assert usage.input_tokens + usage.output_tokens >= (total if isinstance(total, int | float) else 0)
+        counted = usage.input_tokens + usage.output_tokens
+        assert getattr(usage, "partial", False) or counted >= (total if isinstance(total, int | float) else 0)
         assert charged(answer)[0] > 0

@@ -151,6 +151,14 @@ def test_usage_above_the_reservation_is_charged_in_full_and_pauses(cli, tmp_path
     assert "above its reservation" in result.err
 
 
+def test_a_free_model_that_states_a_cost_pauses_and_asks_for_its_price(cli, tmp_path):
+    with Provider(Say("ok", extra={"cost": 0.003})) as provider:
+        settings = f'name = "openai/local", api_base = "{provider.api_base()}", price = free'
+        result = cli("execute", two_arms(tmp_path, settings), "--json")
+    assert (result.code, result.json["spend"]["cost"]) == (4, 0.003)
+    assert "real price" in " ".join(result.err.split())
+
+
 def test_media_by_url_is_refused_unless_the_model_bounds_it(cli, tmp_path):
     env = """
     async def run(episode):

@@ -71,14 +71,16 @@ def test_a_bad_account_pauses_at_once_and_its_episodes_run_on_resume(cli, study,
         Fault("no_usage"),
         Say("ok", extra={"usage": {"input_tokens": 9, "output_tokens": 0}}),
         Say("ok", extra={"usage": {"input_tokens": 0, "output_tokens": 1}}),
+        Say("ok", extra={"usage": {"input_tokens": 0, "output_tokens": 1, "cost": 1e-6}}),
     ],
-    ids=["absent", "no output", "no input"],
+    ids=["absent", "no output", "no input", "a cost from no input"],
 )
 def test_no_usage_is_never_free(cli, study, reply):
     spec = study(reply)
     paused = cli("execute", spec, "--json")
     assert (paused.code, paused.json["spend"]["cost"]) == (4, 0)
     assert paused.json["spend"]["unsettled"] >= study.provider.bill
+    assert "report both token counts" in " ".join(paused.err.split())
     done = cli.ok("execute", spec, "--json").json
     assert (done["estimates"]["spent"]["value"], done["estimates"]["rate"]["value"]) == (None, 1)
     assert len(study.provider.requests) == 2

@@ -6,6 +6,7 @@ Each field of a reply's usage is either understood or kept under its name, so th
 import math
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from decimal import ROUND_CEILING, Decimal
 from typing import Any
@@ -110,7 +111,7 @@ class _UsageFields:
 
 
 def read_usage(answer: Json, translated: Json | None = None, header_cost: str | None = None) -> Usage | None:
-    """None unless the counts make sense.
+    """None unless the counts make sense, or a cost is stated.
 
     `translated` is LiteLLM's account of the same usage. It drops what it does not know and fills in zeros, so
     it is believed only for a shape that we cannot read ourselves.
@@ -129,13 +130,11 @@ def read_usage(answer: Json, translated: Json | None = None, header_cost: str | 
             return floor
         return _standard(translated, answer, None) if translated else None
     except _Unreadable:
-        return None
+        return _cost_alone(answer)
 
 
 def as_floor(usage: Usage) -> Usage:
-    """For counts that cannot be the whole. A cost that the provider states still settles the call."""
-    if isinstance(usage, DetailedUsage) and usage.cost:
-        return usage
+    """For counts that cannot be the whole. A stated cost is no better: it may be worked out from them."""
     return replace(DetailedUsage(**asdict(usage)), partial=True)
 
 
@@ -194,6 +193,15 @@ def _floor(fields: _UsageFields, answer: Json) -> Usage | None:
     inputs = fields.count("prompt_tokens", "input_tokens")
     outputs = max(total - inputs, fields.count("completion_tokens", "output_tokens"))
     return DetailedUsage(inputs, outputs, cost=cost, partial=True) if total or cost else None
+
+
+def _cost_alone(answer: Json) -> Usage | None:
+    """What a reply says that it cost is owed, whatever its counts are."""
+    for raw in (answer.get("usage") or answer.get("usageMetadata"), None):
+        with suppress(_Unreadable):
+            if cost := _reported_cost(_UsageFields(_object(raw)), answer):
+                return DetailedUsage(0, 0, cost=cost, partial=True)
+    return None
 
 
 def _inputs(fields: _UsageFields, by_total: int) -> tuple[int, int, int, int]:

@@ -141,10 +141,19 @@ def _trouble(call: CallState, record: CallSettled) -> str | None:
             "unknown. Give the rate in the model's `price`."
         )
     if record.cost is None:
-        reported = "only part of its usage" if record.at_least else "no usage"
-        return f"reported {reported}, so its cost is unknown."
+        reported = "only part of its usage (a count is missing or 0)" if record.at_least else "no usage"
+        return (
+            f"reported {reported}, so its cost is unknown. Each such reply pauses the run, and counts "
+            "against the caps at its reservation or more. Have the provider or gateway report both token "
+            "counts, or write `price = free` if the model costs nothing."
+        )
     if call.charged.at_least(call.reserved) == call.reserved:
         return None
+    if call.charged.cost and not call.reserved.cost:
+        return (
+            f"cost ${call.charged.cost / NANO:.6f}, but its `price` reserves nothing, so no cap can hold it "
+            "back. Give the model's real `price`, then `abort` the run and execute it `--again`."
+        )
     return (
         f"reported {call.charged.tokens:,} tokens (${call.charged.cost / NANO:.6f}), above its "
         f"reservation of {call.reserved.tokens:,} (${call.reserved.cost / NANO:.6f}). To reserve more, set "

@@ -101,7 +101,7 @@ def read_reply(
     stop_reason = "completed" if wire is embeddings else stop_reason
     parameters = outcomes.parameters_of(body)
     sent = Sent(reply, parameters, stop_reason, received.first_token, headers=received.headers)
-    return outcomes.with_unstated_endings(sent, answer, body)
+    return outcomes.with_doubts(sent, answer, body)
 
 
 def _finished(choice: Json, wire: WireFormat) -> Json:

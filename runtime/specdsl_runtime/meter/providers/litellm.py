@@ -104,7 +104,7 @@ async def send(model: ModelSetup, request: Mapping[str, Any]) -> Sent:
     altered = () if embeds else tuple(alterations({**request, **model.parameters}, body))
     parameters, stop_reason = outcomes.parameters_of(body), outcomes.stop_reason(exchange.answer)
     sent = Sent(reply, parameters, stop_reason, received.first_token, altered, received.headers)
-    return sent if FORMAT_1 in request else outcomes.with_unstated_endings(sent, exchange.answer, body)
+    return sent if FORMAT_1 in request else outcomes.with_doubts(sent, exchange.answer, body)
 
 
 async def _complete(arguments: dict[str, Any], exchange: WireExchange, *, embeds: bool) -> Any:

@@ -19,6 +19,7 @@ from specdsl_runtime.meter.providers.transport import Received
 from specdsl_runtime.meter.usage import as_floor, read_usage
 
 NO_STATED_ENDING = "accepted replies with no finish reason"
+NO_OUTPUT = "accepted empty replies with no output tokens"
 
 _CONVERSATION = frozenset(
     {"messages", "system", "contents", "system_instruction", "input", "instructions", "prompt"}
@@ -40,7 +41,7 @@ def usage_of(received: Received, translated: Json | None = None) -> Usage | None
     return usage
 
 
-def _has_output(answer: Json) -> bool:
+def _has_output(answer: Mapping[str, Any]) -> bool:
     if any(object_or_empty(c.get("content")).get("parts") for c in objects_in(answer.get("candidates"))):
         return True
     said = (choice["message"] for wire in (chat, messages, responses) for choice in wire.read_choices(answer))
@@ -66,7 +67,16 @@ def stop_reason(answer: Mapping[str, Any]) -> str | None:
     return reasons[0] if reasons else object_or_empty(answer.get("promptFeedback")).get("blockReason")
 
 
-def with_unstated_endings(sent: Sent, answer: Mapping[str, Any], body: Mapping[str, Any]) -> Sent:
+def with_doubts(sent: Sent, answer: Mapping[str, Any], body: Mapping[str, Any]) -> Sent:
+    """Notes, for the verdict, a reply that we take as an answer but that may be the provider's failure."""
+    usage, stopped = sent.reply.usage, all(c.get("finish_reason") == "stop" for c in sent.reply.choices)
+    converses = not answer.keys().isdisjoint(("choices", "content", "output", "candidates"))
+    if converses and stopped and not (usage and usage.output_tokens) and not _has_output(answer):
+        sent = replace(sent, altered=(*sent.altered, NO_OUTPUT))
+    return _with_unstated_endings(sent, answer, body)
+
+
+def _with_unstated_endings(sent: Sent, answer: Mapping[str, Any], body: Mapping[str, Any]) -> Sent:
     """A choice with no word on why it ended is no `stop`. It is a `length` if it used up the limit."""
     if sent.stop_reason and len(sent.reply.choices) == 1:
         return sent
@@ -89,7 +99,8 @@ def ended_in_error(received: Received, usage: Usage | None) -> ProviderFault | N
     """The fault of a 200 that says that it failed, or that ended for a reason which we do not know."""
     answer = received.answer
     choices = objects_in(answer.get("choices"))
-    problems = [holder.get("error") for holder in (answer, *choices)]
+    said = (object_or_empty(choice.get("message")) for choice in choices)
+    problems = [holder.get("error") for holder in (answer, *choices, *said)]
     problem = next(filter(None, problems), None)
     if (status := object_or_empty(answer.get("base_resp"))).get("status_code"):  # as MiniMax reports one
         problem = problem or {"message": status.get("status_msg"), "code": status["status_code"]}
