@@ -7,11 +7,20 @@ import subprocess
 import sys
 import tempfile
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
-from statistics import fmean
 
-from benchmarks.measuring import ROOT, Row, at_most, duration, execute, faster, measure, program
+from benchmarks.measuring import (
+    ROOT,
+    Row,
+    around,
+    at_most,
+    duration,
+    execute,
+    faster,
+    mean_cost,
+    measure,
+    program,
+)
 from benchmarks.studies import CONCURRENCY, write_study
 
 INSPECT = "0.3.298"
@@ -66,16 +75,8 @@ def _model(url):
 
 
 def _around(peer, episodes, quick):
-    """The mean of two runs of ours before the peer's and two after, and the peer's cost.
-
-    A shared machine's speed drifts. The peer's long run averages that out, and one short run would not.
-    """
-    if quick:
-        return _ours(episodes), peer()
-    before, theirs = [_ours(episodes) for _ in range(2)], peer()
-    runs = [*before, *(_ours(episodes) for _ in range(2))]
-    seconds, cpu = fmean(run.seconds for run in runs), fmean(run.cpu for run in runs)
-    return replace(runs[0], seconds=seconds, cpu=cpu), theirs
+    ours, theirs = around(lambda: _ours(episodes), peer, quick)
+    return mean_cost(ours), theirs
 
 
 def _ours(episodes):

@@ -1,9 +1,9 @@
 """Whether ten times the work costs about ten times as much."""
 
+import itertools
 import shutil
-from statistics import fmean
 
-from benchmarks.measuring import SPECDSL, at_most, duration, execute, measure, memory
+from benchmarks.measuring import SPECDSL, around, at_most, duration, execute, mean_cost, measure, memory
 from benchmarks.studies import journal_of, write_study
 
 _CONVERSATION = """
@@ -18,15 +18,11 @@ async def run(episode):
 
 def episodes(folder, quick):
     few = 20 if quick else 10_000
-    # One short run can fall in a quick or a slow spell of a shared machine, so some go on each side.
-    each_side = 0 if quick else 2
-    counts = [few] * each_side + [10 * few] + [few] * max(each_side, 1)
-    lives = [_life(folder / str(place), count) for place, count in enumerate(counts)]
-    for command, cost in lives.pop(each_side).items():
-        work, small = (
-            f"{command}, {10 * few:,} scripted episodes",
-            fmean(life[command].seconds for life in lives),
-        )
+    folders = (folder / str(place) for place in itertools.count())
+    lives, large = around(lambda: _life(next(folders), few), lambda: _life(next(folders), 10 * few), quick)
+    for command, cost in large.items():
+        work = f"{command}, {10 * few:,} scripted episodes"
+        small = mean_cost([life[command] for life in lives]).seconds
         yield at_most(work, duration(cost.seconds), f"{few:,}: {duration(small)}", cost.seconds / small, 12)
         yield memory(work, cost.megabytes, 400)
 

@@ -6,8 +6,9 @@ import subprocess
 import sys
 import tempfile
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from statistics import fmean
 
 ROOT = Path(__file__).resolve().parent.parent
 SPECDSL = (sys.executable, "-m", "specdsl")
@@ -72,6 +73,22 @@ def execute(spec, episodes, *options):
     if (finished := cost.json["episodes"]["finished"]) != episodes:
         sys.exit(f"{spec.name} finished {finished} episodes, not {episodes}.")
     return cost
+
+
+def around(short, long, quick):
+    """Two short runs before the long one and two after, and the long one.
+
+    A shared machine's speed drifts. A long run averages that out, and one short run would not.
+    """
+    if quick:
+        return [short()], long()
+    before, middle = [short(), short()], long()
+    return [*before, short(), short()], middle
+
+
+def mean_cost(costs):
+    seconds, cpu = fmean(cost.seconds for cost in costs), fmean(cost.cpu for cost in costs)
+    return replace(costs[0], seconds=seconds, cpu=cpu)
 
 
 def duration(seconds):
