@@ -299,5 +299,6 @@ def test_any_damage_to_a_usage_is_unknown_or_is_charged_for_its_total(case, data
     if usage := read_usage(answer):
         total = answer[place].get("total_tokens")
         counted = usage.input_tokens + usage.output_tokens
-        assert getattr(usage, "partial", False) or counted >= (total if isinstance(total, int | float) else 0)
+        cost_alone = not counted and usage.partial and usage.cost  # which leaves the call unsettled
+        assert cost_alone or counted >= (total if isinstance(total, int | float) else 0)
         assert charged(answer)[0] > 0
